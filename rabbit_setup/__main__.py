@@ -1,0 +1,3 @@
+from rabbit_setup._cli import main
+
+main()

@@ -1,0 +1,76 @@
+"""The `rabbit-setup` command: a module per command, arguments in and an exit code out."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from rabbit_setup._cli.output import EXIT_FAILED, EXIT_USAGE, say
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
+from rabbit_setup._model.secret import redact
+
+# Each has a module here with a `command`: a function, or a Typer of subcommands.
+COMMANDS = (
+    *("init", "lint", "plan", "apply", "destroy", "export", "convert", "route", "graph"),
+    *("status", "check", "errors", "scale", "generate"),
+    *("publish", "work", "spool", "sandbox"),
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rabbit-setup {version('rabbit-setup')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """RabbitMQ topology as YAML: lint it, plan it, apply it, and lose no message.
+
+    Example: rabbit-setup init && rabbit-setup apply --sandbox
+    """
+
+
+def build_app(first_argument: str | None = None) -> typer.Typer:
+    """The application. If the first argument names a command, only that one is imported."""
+    app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
+        command = import_module(f"{__name__}.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line and return its exit code."""
+    app = build_app(arguments[0] if arguments else None)
+    try:
+        return int(app(args=arguments or ["--help"], prog_name="rabbit-setup", standalone_mode=False) or 0)
+    except typer.Abort:
+        say("Stopped.")
+        return EXIT_FAILED
+    except typer.TyperException as error:
+        # typer would exit 2, which CI reads as "changes pending".
+        say(f"error: {redact(error.format_message())}\nAdd --help to see the options.")
+        return EXIT_USAGE
+    except RabbitSetupError as error:
+        say(f"error: {redact(str(error))}")
+        return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILED
+    except BrokenPipeError:
+        return EXIT_FAILED
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        return EXIT_FAILED
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,20 @@
+"""Results go to standard output; progress, questions and errors go to standard error."""
+
+import json
+import sys
+from collections.abc import Mapping
+
+EXIT_FAILED = 1
+EXIT_CHANGES_PENDING = 2
+EXIT_PARTLY_APPLIED = 3
+EXIT_USAGE = 64
+
+JSON_FORMAT = 1
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(document: Mapping[str, object]) -> None:
+    print(json.dumps({"format": JSON_FORMAT, **document}, indent=2))

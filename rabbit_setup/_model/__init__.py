@@ -1,0 +1,1 @@
+"""Plain data and names that every layer shares. Standard library only."""

@@ -1,0 +1,35 @@
+"""Small helpers for the messages that people read."""
+
+import difflib
+from collections.abc import Iterable
+
+_MAX_CANDIDATES = 2_000
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that a name cannot steer a terminal or add a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str) -> str:
+    return f'"{printable(text)}"'
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[str], limit: int = 5) -> str:
+    """`a, b, c and 4 more`."""
+    names = list(items)
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def closest(word: str, candidates: Iterable[str], cutoff: float = 0.75) -> str | None:
+    """The candidate that `word` is most likely a typing slip for."""
+    similar = [name for name in candidates if abs(len(name) - len(word)) <= 4][:_MAX_CANDIDATES]
+    matches = difflib.get_close_matches(word, similar, n=1, cutoff=cutoff)
+    return matches[0] if matches else None

@@ -1,0 +1,1 @@
+"""A throwaway RabbitMQ on loopback."""

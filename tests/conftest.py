@@ -1,0 +1,104 @@
+"""Brokers for the whole run. They start on first use and are shared by every pytest process.
+
+Set RABBIT_SETUP_TEST_BROKERS to a folder to keep them running there between runs.
+"""
+
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rabbit_setup._sandbox.sandbox import HOME_VARIABLE, Sandbox
+from tests.support.brokers import RealBroker
+
+KEPT = "RABBIT_SETUP_TEST_BROKERS"
+FOLDER = "RABBIT_SETUP_TEST_RUN"
+VERSIONS = ["4.2", "3.13"]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        os.environ[FOLDER] = os.environ.get(KEPT) or tempfile.mkdtemp(prefix="rabbit-setup-tests-")
+    # No test may reach the developer's own sandbox or broker. `--sandbox` gets the shared 4.2.
+    for name in ("RABBIT_SETUP_URL", "RABBIT_SETUP_AMQP_URL", "RABBIT_SETUP_PASSWORD"):
+        os.environ.pop(name, None)
+    os.environ[HOME_VARIABLE] = str(Path(os.environ[FOLDER], "shared-4.2"))
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput") and not os.environ.get(KEPT):
+        for home in Path(os.environ[FOLDER]).iterdir():
+            Sandbox(home).down()
+        shutil.rmtree(os.environ[FOLDER])
+
+
+@pytest.fixture(scope="session")
+def start_broker():
+    """`start_broker(name, version, config=…)`: the broker of that name, started unless it runs already."""
+
+    def start(name, version="4.2", **options):
+        sandbox = Sandbox(Path(os.environ[FOLDER], f"{name}-{version}"))
+        return RealBroker(sandbox.up(version, **options)[0], sandbox)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def broker(start_broker):
+    """The shared 4.2. Other tests use it at the same time: keep to your own vhosts and users."""
+    return start_broker("shared", "4.2")
+
+
+@pytest.fixture(scope="session", params=VERSIONS)
+def each_broker(request, start_broker):
+    """The shared 4.2, then the shared 3.13."""
+    return start_broker("shared", request.param)
+
+
+def _own(start_broker, version):
+    broker = start_broker(f"own-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}", version)
+    yield broker
+    broker.thaw()
+
+
+@pytest.fixture
+def own_broker(start_broker):
+    """A 4.2 that no other test is using, to kill, freeze or read whole. Later tests reuse it."""
+    yield from _own(start_broker, "4.2")
+
+
+@pytest.fixture(params=VERSIONS)
+def each_own_broker(request, start_broker):
+    yield from _own(start_broker, request.param)
+
+
+@pytest.fixture
+def unique():
+    """A name that no other test uses, for a vhost or a user."""
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def vhost(request, unique):
+    """A vhost name for the test's broker fixture. The test creates it.
+
+    Afterwards, the vhosts and users whose names start with it are deleted.
+    """
+    brokers = [request.getfixturevalue(name) for name in request.fixturenames if name.endswith("broker")]
+    yield unique
+    for broker in brokers:
+        if isinstance(broker, RealBroker) and broker.node.is_running():
+            broker.thaw()
+            for kind in ("vhosts", "users"):
+                for row in broker.get(kind, query="disable_stats=true"):
+                    if row["name"].startswith(unique):
+                        broker.delete(kind, row["name"])

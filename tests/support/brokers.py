@@ -1,0 +1,132 @@
+"""Real brokers for tests, and a reader of them that shares no code with the product's client."""
+
+import base64
+import json
+import signal
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import pika
+
+
+def eventually(probe, timeout=60, interval=0.1):
+    """The first true result of `probe`."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(interval)
+    return result
+
+
+class RealBroker:
+    """One node of a sandbox. Paths are given as parts: `get("queues", vhost, name)`."""
+
+    def __init__(self, node, sandbox):
+        self.node = node
+        self.sandbox = sandbox
+        self.url = node.url
+        self.version = tuple(map(int, self.get("overview")["rabbitmq_version"].split(".")[:2]))
+
+    def request(self, method, *parts, body=None, query="", login="guest:guest"):
+        """The decoded reply, or None for a GET or DELETE of what does not exist."""
+        path = "/".join(quote(part, safe="") for part in parts)
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.node.http_port}/api/{path}?{query}",
+            method=method,
+            data=None if body is None else json.dumps(body).encode(),
+            headers={
+                "Authorization": "Basic " + base64.b64encode(login.encode()).decode(),
+                "Content-Type": "application/json",
+            },
+        )
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                request, timeout=120
+            ) as reply:
+                return json.loads(reply.read() or "null")
+        except urllib.error.HTTPError as error:
+            if error.code == 404 and method in ("GET", "DELETE"):
+                return None
+            error.add_note(error.read().decode(errors="replace"))
+            raise
+
+    def get(self, *parts, query=""):
+        return self.request("GET", *parts, query=query)
+
+    def put(self, *parts, body=None):
+        return self.request("PUT", *parts, body=body or {})
+
+    def post(self, *parts, body=None):
+        return self.request("POST", *parts, body=body or {})
+
+    def delete(self, *parts):
+        return self.request("DELETE", *parts)
+
+    def amqp_url(self, vhost, login="guest:guest"):
+        return f"amqp://{login}@127.0.0.1:{self.node.amqp_port}/{quote(vhost, safe='')}"
+
+    @contextmanager
+    def channel(self, vhost, login="guest:guest"):
+        """A bare pika channel with confirms on."""
+        connection = pika.BlockingConnection(pika.URLParameters(self.amqp_url(vhost, login)))
+        try:
+            channel = connection.channel()
+            channel.confirm_delivery()
+            yield channel
+        finally:
+            if connection.is_open:
+                connection.close()
+
+    def publish(self, vhost, exchange, routing_key, bodies, **properties):
+        with self.channel(vhost) as channel:
+            for body in bodies:
+                persistent = pika.BasicProperties(**{"delivery_mode": 2, **properties})
+                channel.basic_publish(exchange, routing_key, body, persistent)
+
+    def ready(self, vhost, queue):
+        """The exact number of ready messages."""
+        with self.channel(vhost) as channel:
+            return channel.queue_declare(queue, passive=True).method.message_count
+
+    def take_all(self, vhost, queue):
+        """Remove the ready messages, as (method, properties, body)."""
+        taken = []
+        with self.channel(vhost) as channel:
+            count = channel.queue_declare(queue, passive=True).method.message_count
+            channel.basic_qos(prefetch_count=500)
+            for method, properties, body in channel.consume(queue, inactivity_timeout=30) if count else ():
+                assert method is not None, f"{queue} delivered {len(taken)} of {count} messages"
+                taken.append((method, properties, body))
+                channel.basic_ack(method.delivery_tag)
+                if len(taken) == count:
+                    break
+        return taken
+
+    # The rest is for the `own_broker` fixtures only: it disturbs every test on the node.
+
+    def kill(self):
+        self.node.stop(signal.SIGKILL)
+
+    def stop(self):
+        self.node.stop(signal.SIGTERM)
+
+    def start(self):
+        self.node.launch()
+        self.node.wait_until_ready()
+
+    def freeze(self):
+        self.node.send(signal.SIGSTOP)
+
+    def thaw(self):
+        self.node.send(signal.SIGCONT)
+
+    def ctl(self, *arguments, program="rabbitmqctl"):
+        command = [str(Path(self.node.server).with_name(program)), *arguments]
+        return subprocess.run(
+            command, env=self.node.environment(), check=True, capture_output=True, text=True
+        ).stdout
