@@ -1,0 +1,191 @@
+"""A connection with an I/O thread of its own, so that heartbeats go on whatever its users are doing."""
+
+import ssl
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from pika import exceptions
+from pika.adapters.select_connection import IOLoop
+from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
+
+from rabbit_setup._amqp.endpoint import Endpoint
+from rabbit_setup._amqp.errors import UnavailableError
+from rabbit_setup._amqp.transport import Transport
+from rabbit_setup._model.text import printable
+
+T = TypeVar("T")
+
+
+class Connection:
+    """Open once constructed, and never reopened. Any thread may use it.
+
+    `timeout` is the deadline for opening, for closing and for each answer. Missing it ends the connection.
+    """
+
+    transport: Transport
+
+    def __init__(self, endpoint: Endpoint, *, name: str = "rabbit-setup", timeout: float = 30) -> None:
+        self.endpoint = endpoint
+        self.name = name
+        self.timeout = timeout
+        self.server_properties: dict[str, Any] = {}
+        """Such as `cluster_name` and `version`."""
+        self.frame_max = 0
+        self.alarm: str | None = None
+        """Why the broker has stopped reading from this connection, while it has."""
+        self._failure: str | None = None
+        self._lock = threading.Lock()
+        self._promises: set[Future[Any]] = set()
+        self._loop = IOLoop()
+        opened: Future[None] = self.promise()
+        self._thread = threading.Thread(target=self._run, args=[opened], name=f"{name} I/O", daemon=True)
+        self._thread.start()
+        try:
+            self.wait(opened)
+        except BaseException:
+            self.abort("opening was interrupted")
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def is_open(self) -> bool:
+        return self._failure is None
+
+    def error(self) -> UnavailableError:
+        return UnavailableError(f"AMQP connection to {self.endpoint}: {self._failure or 'it is closing'}")
+
+    def close(self) -> None:
+        """Close politely if the broker lets us. Whatever is unacknowledged returns to its queue."""
+        if self.is_open and not self.alarm:
+            self.call_soon(self.transport.close)
+            self._thread.join(self.timeout)
+        self.abort("it was closed")
+
+    def abort(self, reason: str) -> None:
+        """End at once, and fail everything that is waiting."""
+        self._fail(reason)
+        with self._lock:
+            if self._thread.is_alive():
+                self._loop.add_callback_threadsafe(lambda: self.transport.abort(self.error()))
+
+    def call_soon(self, task: Callable[[], object]) -> None:
+        """Run the task on the I/O thread, unless the connection ends first."""
+
+        def run() -> None:
+            if self.is_open and self.transport.is_open:
+                task()
+
+        with self._lock:
+            if self.is_open:
+                self._loop.add_callback_threadsafe(run)
+
+    def promise(self) -> Future[Any]:
+        """A future for `keep` to complete. It fails with UnavailableError if the connection ends first."""
+        future: Future[Any] = Future()
+        with self._lock:
+            if self.is_open:
+                self._promises.add(future)
+                return future
+        future.set_exception(self.error())
+        return future
+
+    def keep(self, promise: Future[T], result: T | Exception) -> None:
+        with self._lock:
+            if promise not in self._promises:
+                return
+            self._promises.remove(promise)
+        if isinstance(result, Exception):
+            promise.set_exception(result)
+        else:
+            promise.set_result(result)
+
+    def wait(self, promise: Future[T], timeout: float | None = None) -> T:
+        try:
+            return promise.result(self.timeout if timeout is None else timeout)
+        except TimeoutError:
+            silence = f"no answer within {self.timeout:g} s"
+            self.abort(f"blocked by an alarm ({self.alarm})" if self.alarm else silence)
+            raise self.error() from None
+
+    def _fail(self, reason: str) -> None:
+        with self._lock:
+            self._failure = self._failure or reason
+            broken, self._promises = self._promises, set()
+        for promise in broken:
+            promise.set_exception(self.error())
+
+    def _run(self, opened: Future[None]) -> None:
+        def on_open(_: object) -> None:
+            self.server_properties = dict(self.transport.server_properties or {})
+            self.frame_max = self.transport.params.frame_max
+            self.transport.add_on_connection_blocked_callback(self._on_alarm)
+            self.transport.add_on_connection_unblocked_callback(self._on_alarm)
+            self.keep(opened, None)
+
+        def on_end(_: object, error: BaseException) -> None:
+            self._fail(_explain(error, self.timeout))
+            self._loop.stop()
+
+        try:
+            parameters = self.endpoint.parameters(self.name, self.timeout)
+            self.transport = Transport(parameters, on_open, on_end, on_end, custom_ioloop=self._loop)
+            self._loop.start()
+        except Exception as error:
+            # The socket must not outlive its thread: the broker would hold our unacknowledged messages.
+            self._fail(_explain(error, self.timeout))
+            with suppress(Exception):
+                self.transport.abort(error)
+                self._loop.process_timeouts()
+        finally:
+            with self._lock:
+                self._loop.close()
+
+    def _on_alarm(self, _: object, frame: Any) -> None:
+        self.alarm = getattr(frame.method, "reason", None)
+
+
+def _explain(error: BaseException, timeout: float) -> str:
+    """The reason in plain words. pika wraps it in several layers."""
+    while isinstance(inner := _wrapped(error), BaseException):
+        if isinstance(error, exceptions.IncompatibleProtocolError):
+            break
+        error = inner
+    match error:
+        case exceptions.ConnectionClosedByClient():
+            return "it was closed"
+        case exceptions.ConnectionClosed():
+            return f"the broker answered {error.reply_code} {printable(str(error.reply_text))}"
+        case TimeoutError() | AMQPConnectorStackTimeout():
+            return f"no answer within {timeout:g} s"
+        case exceptions.AMQPHeartbeatTimeout():
+            return "the broker's heartbeats stopped"
+        case exceptions.AuthenticationError():
+            return "the broker does not offer this way to log in; put a user and password in the URL"
+        case exceptions.IncompatibleProtocolError() | exceptions.FrameTooLargeError():
+            return (
+                "the answer is not AMQP; check the port, amqp:// against amqps://, and any client certificate"
+            )
+        case ssl.SSLCertVerificationError():
+            return f"its certificate is not trusted ({error.verify_message})"
+        case ssl.SSLError():
+            return f"TLS failed ({error.reason or error}); check the port and the client certificate"
+        case OSError():
+            return str(error.strerror or error)
+        case exceptions.StreamLostError():
+            return "the other side closed it"
+    return printable(repr(error))
+
+
+def _wrapped(error: BaseException) -> object:
+    attempts = getattr(error, "exceptions", None)
+    if attempts:
+        return attempts[-1]
+    return getattr(error, "exception", None) or error.__cause__ or next(iter(error.args), None)

@@ -1,0 +1,127 @@
+"""The rules for publishing a message again. Whatever they do not name stays byte for byte as it was."""
+
+import re
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rabbit_setup._amqp import header_names as names
+from rabbit_setup._amqp import history
+from rabbit_setup._amqp.headers import Headers
+from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
+from rabbit_setup._model.names import RESEND_TO_QUEUE, LadderNames
+
+MAX_TEXT_BYTES = 1_000
+MAX_TRACEBACK_BYTES = 4_000
+_MILLISECONDS = re.compile(r"[0-9]{1,20}")
+
+# With an old x-death, RabbitMQ 3 takes a wait queue for a cycle and drops the copy; RabbitMQ 4 resets it.
+_BROKER_HEADERS = (
+    "x-death",
+    "x-delivery-count",
+    "x-acquired-count",
+    *(f"x-{which}-death-{part}" for which in ("first", "last") for part in ("queue", "reason", "exchange")),
+)
+_TRANSIT_HEADERS = (names.STEP_EXCHANGE, names.MOVED_EXPIRATION)
+_FAILURE_HEADERS = (
+    *(names.TO, names.QUEUE, names.FAILURES, names.DEATHS, *_TRANSIT_HEADERS),
+    *(names.EXCEPTION, names.EXCEPTION_TEXT, names.TRACEBACK, names.FAILED_AT),
+)
+
+
+class Cause(NamedTuple):
+    exception: str
+    text: str
+    traceback: str | None
+    time: datetime
+
+
+def failure_copy(delivery: Delivery, queue: str, failures: int, cause: Cause, to: str) -> Outgoing:
+    """The worker's copy, for `Q.resend`. `to` is a step, or the error queue."""
+    added = {
+        names.TO: to,
+        names.QUEUE: queue,
+        names.FAILURES: failures,
+        names.EXCEPTION: _utf8(cause.exception)[:MAX_TEXT_BYTES].decode(errors="ignore"),
+        names.EXCEPTION_TEXT: _utf8(cause.text)[:MAX_TEXT_BYTES].decode(errors="ignore"),
+        names.FAILED_AT: cause.time,
+    }
+    if cause.traceback:
+        added[names.TRACEBACK] = _utf8(cause.traceback)[-MAX_TRACEBACK_BYTES:].decode(errors="ignore")
+    headers = delivery.headers.without(_FAILURE_HEADERS)
+    return _copy(delivery, LadderNames(queue).resend, delivery.routing_key, headers, added)
+
+
+def replay_copy(delivery: Delivery, queue: str) -> Outgoing:
+    """A fresh start in a queue that has a ladder."""
+    headers = delivery.headers.without(_FAILURE_HEADERS)
+    return _copy(
+        delivery, LadderNames(queue).resend, delivery.routing_key, headers, {names.TO: RESEND_TO_QUEUE}
+    )
+
+
+def fresh_copy(delivery: Delivery, exchange: str, routing_key: str) -> Outgoing:
+    """A fresh start anywhere else."""
+    return _copy(delivery, exchange, routing_key, delivery.headers.without(_FAILURE_HEADERS), {})
+
+
+def moved_copy(delivery: Delivery, exchange: str, *, queue: str, last_hop: bool = False) -> Outgoing:
+    """The mover's copy, which keeps the routing key, the count of failures and the history.
+
+    `queue` is the work queue whose attempts count: Q, also when moving Q's wait and error queues.
+    For the last hop into Q, `exchange` should be `history.step_exchange(delivery, Q)` where there is one.
+    """
+    headers = delivery.headers
+    added: dict[str, Any] = {}
+    if "x-death" in headers:
+        if count := history.failures(headers, queue):
+            added = {names.QUEUE: queue, names.FAILURES: count}
+        headers = headers.renaming("x-death", names.DEATHS)
+    expiration = delivery.properties.expiration or headers.get(names.MOVED_EXPIRATION)
+    if not (isinstance(expiration, str) and _MILLISECONDS.fullmatch(expiration)):
+        expiration = None
+    if not last_hop:
+        in_transit = {
+            names.STEP_EXCHANGE: history.step_exchange(delivery, queue),
+            names.MOVED_EXPIRATION: expiration,
+        }
+        added |= {name: value for name, value in in_transit.items() if value}
+    original = (
+        replace(delivery, properties=delivery.properties._replace(expiration=None))
+        if expiration
+        else delivery
+    )
+    copy = _copy(original, exchange, delivery.routing_key, headers.without(_TRANSIT_HEADERS), added)
+    if last_hop and expiration:
+        return copy._replace(properties=copy.properties._replace(expiration=expiration))
+    return copy
+
+
+def readdressed(copy: Outgoing, exchange: str, routing_key: str) -> Outgoing:
+    """The same copy for another place. It remembers its routing key."""
+    properties = copy.properties
+    if routing_key != copy.routing_key and names.ROUTING_KEY not in properties.headers:
+        properties = properties._replace(
+            headers=properties.headers.adding({names.ROUTING_KEY: copy.routing_key})
+        )
+    return Outgoing(exchange, routing_key, properties, copy.body)
+
+
+def _copy(delivery: Delivery, exchange: str, key: str, headers: Headers, added: dict[str, Any]) -> Outgoing:
+    original = delivery.properties
+    if names.EXCHANGE not in headers:
+        added[names.EXCHANGE] = history.original_exchange(delivery)
+    if (first_key := history.original_routing_key(delivery)) != key:
+        added[names.ROUTING_KEY] = first_key
+    # Left in place, these would expire the copy, get it refused, and send it to other queues again.
+    if original.expiration is not None:
+        added[names.EXPIRATION] = original.expiration
+    if original.user_id is not None:
+        added[names.USER_ID] = original.user_id
+    headers = headers.renaming("CC", names.CC).without(_BROKER_HEADERS).adding(added)
+    properties = original._replace(headers=headers, delivery_mode=PERSISTENT, expiration=None, user_id=None)
+    return Outgoing(exchange, key, properties, delivery.body)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")

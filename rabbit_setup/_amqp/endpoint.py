@@ -1,0 +1,83 @@
+"""Where a broker is and how to log in."""
+
+import copy
+import os
+import ssl
+from urllib.parse import urlsplit
+
+import pika
+
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.text import printable, quoted
+
+File = str | os.PathLike[str]
+
+_FORM = "amqp[s]://user:password@host:port/vhost"
+_LARGEST_BODY = 512 * 2**20  # the most that RabbitMQ can be configured to accept
+
+
+class Endpoint:
+    """A checked AMQP URL with its certificates. It prints without the login."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
+    ) -> None:
+        self._parameters = _parse(url.strip())
+        self.vhost: str = self._parameters.virtual_host
+        if ca_file or cert_file or key_file:
+            if self._parameters.ssl_options is None:
+                raise UsageError(f"Certificates are given, but the URL of {self} is not amqps://.")
+            self._parameters.ssl_options = pika.SSLOptions(_tls_context(ca_file, cert_file, key_file))
+        if cert_file and urlsplit(url).username is None:
+            self._parameters.credentials = pika.credentials.ExternalCredentials()
+
+    def __str__(self) -> str:
+        return f"{printable(self._parameters.host)}:{self._parameters.port} (vhost {quoted(self.vhost)})"
+
+    def parameters(self, name: str, timeout: float) -> pika.URLParameters:
+        parameters = copy.copy(self._parameters)
+        parameters.client_properties = {**(parameters.client_properties or {}), "connection_name": name}
+        parameters.socket_timeout = parameters.stack_timeout = timeout
+        parameters.max_inbound_message_body_size = _LARGEST_BODY
+        return parameters
+
+
+def _parse(url: str) -> pika.URLParameters:
+    # No message here quotes the URL or pika's error: a malformed one can hold its password anywhere.
+    if not url.lower().startswith(("amqp://", "amqps://")):
+        raise UsageError(f"An AMQP URL has the form {_FORM}.")
+    try:
+        parts = urlsplit(url)
+        if parts.hostname and "@" not in parts.path + parts.query + parts.fragment:
+            if parts.path == "//":
+                return pika.URLParameters(parts._replace(path="/").geturl())
+            if parts.path.count("/") <= 1:
+                return pika.URLParameters(url)
+    except (ValueError, TypeError, SyntaxError, OSError):
+        pass
+    raise UsageError(
+        f"The AMQP URL is malformed. Its form is {_FORM}, with an option such as ?heartbeat=30 after it. "
+        "Percent-encode any / ? # or @ in the password and the vhost (/ is %2F)."
+    )
+
+
+def _tls_context(ca_file: File | None, cert_file: File | None, key_file: File | None) -> ssl.SSLContext:
+    if key_file and not cert_file:
+        raise UsageError("A key file needs its certificate file.")
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UsageError(f"Cannot use the CA file {ca_file}: {error.strerror}") from None
+    if cert_file:
+        try:
+            # The empty password stops OpenSSL from asking for one on the terminal.
+            context.load_cert_chain(cert_file, key_file, password="")
+        except OSError as error:
+            files = f"{cert_file} with the key in {key_file or cert_file}"
+            raise UsageError(f"Cannot use the client certificate {files}: {error.strerror}") from None
+    return context

@@ -1,0 +1,99 @@
+"""What a message's headers say of its past. Anyone can write headers, so nothing here trusts their shape."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from rabbit_setup._amqp import header_names
+from rabbit_setup._amqp.messages import Delivery
+from rabbit_setup._model.names import parse_step_exchange
+
+MAX_COUNT = 2**31 - 1
+
+
+class Death(NamedTuple):
+    """An entry of `x-death`: how often the message left one queue for one reason."""
+
+    queue: str
+    reason: str
+    times: int
+    time: datetime | None
+    exchange: str | None
+    routing_keys: tuple[str, ...]
+
+
+def deaths(headers: Mapping[str, Any]) -> list[Death]:
+    """For people to read: the entries of `x-death`, newest first, then those from before a move."""
+    return _entries(headers.get("x-death")) + _entries(headers.get(header_names.DEATHS))
+
+
+def rejections(headers: Mapping[str, Any], queue: str) -> int:
+    """How often `x-death` says that consumers of the queue rejected the message."""
+    entries = _entries(headers.get("x-death"))
+    return min(MAX_COUNT, sum(d.times for d in entries if d.queue == queue and d.reason == "rejected"))
+
+
+def failures(headers: Mapping[str, Any], queue: str) -> int:
+    """How often the message has failed in the queue: up to its last copy, and by rejection since."""
+    is_ours = headers.get(header_names.QUEUE) == queue
+    carried = _count(headers.get(header_names.FAILURES)) if is_ours else 0
+    return min(MAX_COUNT, carried + rejections(headers, queue))
+
+
+def original_exchange(delivery: Delivery) -> str:
+    """The exchange to which the message was first published."""
+    for name in (header_names.EXCHANGE, "x-first-death-exchange"):
+        if isinstance(exchange := delivery.headers.get(name), str):
+            return exchange
+    return delivery.exchange
+
+
+def original_routing_key(delivery: Delivery) -> str:
+    """The key with which the message was first published. A dead-letter routing key replaces it."""
+    headers = delivery.headers
+    if isinstance(key := headers.get(header_names.ROUTING_KEY), str):
+        return key
+    first = headers.get("x-first-death-queue"), headers.get("x-first-death-reason")
+    for death in _entries(headers.get("x-death")):
+        if (death.queue, death.reason) == first and death.routing_keys:
+            return death.routing_keys[0]
+    return delivery.routing_key
+
+
+def step_exchange(delivery: Delivery, queue: str) -> str | None:
+    """The `Q.retry.<i>` through which the message last came back to the queue, even if it was moved since."""
+    for exchange in (delivery.exchange, delivery.headers.get(header_names.STEP_EXCHANGE)):
+        if isinstance(exchange, str) and (step := parse_step_exchange(exchange)) and step[0] == queue:
+            return exchange
+    return None
+
+
+def _entries(header: object) -> list[Death]:
+    if not isinstance(header, list):
+        return []
+    return [
+        _death(entry)
+        for entry in header
+        if isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in ("queue", "reason"))
+    ]
+
+
+def _death(entry: dict[str, Any]) -> Death:
+    time, exchange, keys = entry.get("time"), entry.get("exchange"), entry.get("routing-keys")
+    return Death(
+        queue=entry["queue"],
+        reason=entry["reason"],
+        times=_count(entry.get("count")),
+        time=time if isinstance(time, datetime) else None,
+        exchange=exchange if isinstance(exchange, str) else None,
+        routing_keys=tuple(key for key in keys if isinstance(key, str)) if isinstance(keys, list) else (),
+    )
+
+
+def _count(value: object) -> int:
+    """Shovels, other protocols and the management page can turn a number into text or a float."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
+        return 0
+    return int(min(value, MAX_COUNT))

@@ -1,0 +1,147 @@
+"""Move a queue's messages: publish a copy, wait for its confirm, and only then ack the original."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
+from rabbit_setup._amqp.reader import WINDOW, Reader
+from rabbit_setup._amqp.requests import queue_counts
+from rabbit_setup._amqp.sender import Batch, Sender
+from rabbit_setup._model.errors import BrokerError
+
+_BATCH_SIZE = 250
+_BATCHES_IN_FLIGHT = 4
+
+
+class Verdict(Enum):
+    """What may become of a message instead of a copy."""
+
+    DISCARD = "discard"
+    KEEP = "keep"
+    """Leave it where it is. Needs `keeps=True`."""
+    STOP = "stop"
+    """Leave it and all later ones, and end the move."""
+
+
+@dataclass
+class Tally:
+    moved: int = 0
+    discarded: int = 0
+    kept: int = 0
+
+    @property
+    def seen(self) -> int:
+        return self.moved + self.discarded + self.kept
+
+
+Decide = Callable[[Delivery], Outgoing | Verdict]
+
+
+def move(
+    connection: Connection,
+    queue: str,
+    decide: Decide,
+    *,
+    limit: int | None = None,
+    keeps: bool = False,
+    rate: float | None = None,
+    on_progress: Callable[[Tally], None] = lambda _: None,
+) -> Tally:
+    """Pass messages to `decide`, in order, until none is ready or `limit` have been seen.
+
+    With `keeps`, there is one pass over at most 65,535 of the messages that were ready at the start.
+    `rate` is the most copies a second. Both callbacks run on the calling thread.
+
+    The first copy that is not confirmed ends the move with its error, and its original stays in the queue.
+    So does an exception from `decide`. Copies that were already on their way are still settled.
+    """
+    mover = _Mover(Sender(connection), decide, keeps, rate, on_progress)
+    window = None if keeps else min(WINDOW, math.ceil(10 * (rate or WINDOW)))
+    try:
+        while not mover.is_stopped:
+            count = queue_counts(connection, queue).ready
+            if limit is not None:
+                count = min(count, limit - mover.tally.seen)
+            if count <= 0:
+                break
+            with Reader(connection, queue, count, window=window) as reader:
+                mover.run(reader)
+            if keeps:
+                break
+    finally:
+        mover.sender.close()
+    return mover.tally
+
+
+class _Mover:
+    def __init__(
+        self, sender: Sender, decide: Decide, keeps: bool, rate: float | None, report: Callable[[Tally], None]
+    ) -> None:
+        self.sender = sender
+        self.tally = Tally()
+        self.is_stopped = False
+        self._decide = decide
+        self._keeps = keeps
+        self._rate = rate
+        self._report = report
+        self._batch_size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
+        self._next_send = 0.0
+        self._in_flight: deque[tuple[list[int], Batch]] = deque()
+        self._error: BrokerError | None = None
+
+    def run(self, reader: Reader) -> None:
+        try:
+            while not (reader.is_finished or self.is_stopped):
+                deliveries = reader.take(self._batch_size, wait=not self._in_flight)
+                if deliveries:
+                    self._send(reader, deliveries)
+                if self._in_flight and (not deliveries or len(self._in_flight) >= _BATCHES_IN_FLIGHT):
+                    self._settle_oldest(reader)
+        finally:
+            while self._in_flight:
+                self._settle_oldest(reader)
+        if self._error:
+            raise self._error
+
+    def _send(self, reader: Reader, deliveries: list[Delivery]) -> None:
+        tags, copies = [], []
+        for delivery in deliveries:
+            verdict = self._decide(delivery)
+            if isinstance(verdict, Outgoing):
+                tags.append(delivery.tag)
+                copies.append(_persistent(verdict))
+            elif verdict is Verdict.DISCARD:
+                reader.ack([delivery.tag])
+                self.tally.discarded += 1
+            elif verdict is Verdict.KEEP:
+                assert self._keeps, "a kept message would stall the window"
+                self.tally.kept += 1
+            else:
+                self.is_stopped = True
+                break
+        if self._rate and copies:
+            time.sleep(max(0, self._next_send - time.monotonic()))
+            self._next_send = time.monotonic() + len(copies) / self._rate
+        self._in_flight.append((tags, self.sender.send(copies)))
+
+    def _settle_oldest(self, reader: Reader) -> None:
+        tags, batch = self._in_flight.popleft()
+        outcomes = batch.outcomes()
+        confirmed = [tag for tag, outcome in zip(tags, outcomes, strict=True) if outcome is None]
+        reader.ack(confirmed)
+        self.tally.moved += len(confirmed)
+        if len(confirmed) < len(tags):
+            self.is_stopped = True
+            self._error = self._error or next(filter(None, outcomes))
+        self._report(self.tally)
+
+
+def _persistent(copy: Outgoing) -> Outgoing:
+    if copy.properties.delivery_mode == PERSISTENT:
+        return copy
+    return copy._replace(properties=copy.properties._replace(delivery_mode=PERSISTENT))

@@ -1,0 +1,62 @@
+"""Single blocking requests. Each has its own channel, so a refusal disturbs nothing else."""
+
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from rabbit_setup._amqp.channel import Channel
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.frames import publish_payloads
+from rabbit_setup._amqp.messages import Outgoing, Properties
+
+
+class QueueCounts(NamedTuple):
+    ready: int
+    consumers: int
+
+
+def _call(connection: Connection, method: str, **arguments: Any) -> Any:
+    with Channel(connection) as channel:
+        return channel.call(method, **arguments)
+
+
+def queue_counts(connection: Connection, queue: str) -> QueueCounts:
+    """Raises NotFoundError, AccessRefusedError, or LockedError for another connection's exclusive queue."""
+    reply = _call(connection, "queue_declare", queue=queue, passive=True)
+    return QueueCounts(reply.message_count, reply.consumer_count)
+
+
+def check_exchange(connection: Connection, exchange: str) -> None:
+    """Raises NotFoundError, or AccessRefusedError where the broker will not say."""
+    _call(connection, "exchange_declare", exchange=exchange, passive=True)
+
+
+def take_lock(connection: Connection, name: str) -> None:
+    """Hold an exclusive queue until the connection ends. Raises LockedError if another connection has it."""
+    _call(connection, "queue_declare", queue=name, exclusive=True, arguments={"x-queue-type": "classic"})
+
+
+def delete_queue(
+    connection: Connection, queue: str, *, if_empty: bool = False, if_unused: bool = False
+) -> int:
+    """The number of ready messages that went with it. A condition that fails raises DeniedError.
+
+    A quorum queue supports neither condition: the broker closes the whole connection.
+    """
+    reply = _call(connection, "queue_delete", queue=queue, if_empty=if_empty, if_unused=if_unused)
+    return int(reply.message_count)
+
+
+def rehearse_publish(connection: Connection, exchange: str, routing_key: str = "") -> Future[Any]:
+    """Publish in a transaction and roll it back: the broker makes its checks, and nothing is delivered.
+
+    The future fails if the exchange is missing or not ours to write to, and waits while an alarm lasts.
+    It needs no permission beyond the publish itself, which is not so for a passive declare.
+    """
+    channel = Channel(connection)
+    connection.wait(channel.opened)
+    channel.call("tx_select")
+    payloads = publish_payloads(Outgoing(exchange, routing_key, Properties(), b""), connection.frame_max)
+    connection.call_soon(lambda: connection.transport.write(channel.raw.channel_number, [payloads]))
+    answer = channel.request("tx_rollback")
+    answer.add_done_callback(lambda _: channel.close_soon())
+    return answer

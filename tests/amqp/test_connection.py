@@ -1,0 +1,98 @@
+import socket
+
+import pytest
+
+from rabbit_setup._amqp import requests
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.endpoint import Endpoint
+from rabbit_setup._amqp.errors import (
+    AccessRefusedError,
+    DeniedError,
+    LockedError,
+    NotFoundError,
+    UnavailableError,
+)
+from rabbit_setup._model.errors import UsageError
+from tests.support.brokers import eventually
+
+
+def test_counts_and_deletes(each_broker, vhost, connection, declare):
+    assert connection.server_properties["cluster_name"] == each_broker.get("cluster-name")["name"]
+    with pytest.raises(NotFoundError, match="no queue 'q'"):
+        requests.queue_counts(connection, "q")
+    declare("q")
+    each_broker.publish(vhost, "", "q", [b"1", b"2"])
+    assert requests.queue_counts(connection, "q") == (2, 0)
+    with pytest.raises(DeniedError, match="not empty"):
+        requests.delete_queue(connection, "q", if_empty=True)
+    assert requests.delete_queue(connection, "q", if_unused=True) == 2
+    assert each_broker.get("queues", vhost, "q") is None
+
+
+def test_a_lock_lasts_as_long_as_its_connection(each_broker, vhost, connection):
+    with Connection(connection.endpoint) as holder:
+        requests.take_lock(holder, "lock")
+        with pytest.raises(LockedError):
+            requests.take_lock(connection, "lock")
+    eventually(lambda: each_broker.get("queues", vhost, "lock") is None)
+    requests.take_lock(connection, "lock")
+
+
+def test_a_rehearsal_checks_the_exchange_and_delivers_nothing(each_broker, vhost, connection, declare):
+    declare("q", "quorum")
+    each_broker.put("users", vhost, body={"password": "p", "tags": ""})
+    only = {"configure": "", "read": "", "write": "^(amq.default|missing)$"}
+    each_broker.put("permissions", vhost, vhost, body=only)
+    with Connection(Endpoint(each_broker.amqp_url(vhost, f"{vhost}:p"))) as limited:
+        limited.wait(requests.rehearse_publish(limited, "", "q"))
+        with pytest.raises(NotFoundError):
+            limited.wait(requests.rehearse_publish(limited, "missing"))
+        with pytest.raises(AccessRefusedError):
+            limited.wait(requests.rehearse_publish(limited, "amq.topic"))
+    assert each_broker.ready(vhost, "q") == 0
+
+
+def test_failures_to_connect_name_the_cause_and_not_the_password(broker):
+    with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        cases = [
+            (f"127.0.0.1:{broker.node.amqp_port}", 60, "403 ACCESS_REFUSED - Login was refused"),
+            (f"127.0.0.1:{broker.node.http_port}", 60, "not AMQP"),
+            (f"127.0.0.1:{closed.getsockname()[1]}", 60, "Connection refused"),
+            (f"127.0.0.1:{silent.getsockname()[1]}", 0.3, "no answer within 0.3 s"),
+        ]
+        for address, timeout, reason in cases:
+            with pytest.raises(UnavailableError, match=reason) as failure:
+                Connection(Endpoint(f"amqp://guest:hunter2@{address}"), timeout=timeout)
+            assert address in str(failure.value)
+            assert "hunter2" not in str(failure.value)
+    with pytest.raises(UnavailableError, match="vhost nowhere not found"):
+        Connection(Endpoint(broker.amqp_url("nowhere")))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://me:hunter2@mq",
+        "me:hunter2@mq",
+        "amqp://me:hunter2/x@mq",
+        "amqp://me:12/hunter2@mq",
+        "amqp://me:12#hunter2@mq",
+        "amqp://me:12?hunter2@mq",
+        "amqp://me:hunter2@mq:port",
+        "amqp://me:hunter2@mq/a/b",
+        "amqp://me:hunter2@mq?heartbeet=1",
+        "amqp://",
+    ],
+)
+def test_a_malformed_url_is_refused_without_being_shown(url):
+    with pytest.raises(UsageError, match="AMQP URL") as failure:
+        Endpoint(url)
+    assert "hunter2" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "name"), [("", "/"), ("/", "/"), ("//", "/"), ("/%2F", "/"), ("/a%2Fb\n", "a/b")]
+)
+def test_the_vhost_of_a_url(path, name):
+    assert Endpoint(f"amqp://mq{path}").vhost == name
