@@ -1,18 +1,17 @@
 """`sandbox up|down|status`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rabbit_setup._cli.options import TextOrJson
 from rabbit_setup._cli.output import EXIT_FAILED, print_json, say
 
 if TYPE_CHECKING:
     from rabbit_setup._sandbox.node import Node
 
 command = typer.Typer(help="Run a throwaway RabbitMQ on loopback.\n\nExample: rabbit-setup sandbox up")
-
-Format = Annotated[Literal["text", "json"], typer.Option("--format", help="The form of the output.")]
 
 
 @command.command()
@@ -26,7 +25,7 @@ def up(
     server: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Run this installed rabbitmq-server instead.")
     ] = None,
-    output_format: Format = "text",
+    output_format: TextOrJson = "text",
 ) -> None:
     """Start the sandbox, installing RabbitMQ from conda-forge on first use.
 
@@ -49,7 +48,7 @@ def down() -> None:
 
 
 @command.command()
-def status(output_format: Format = "text") -> int:
+def status(output_format: TextOrJson = "text") -> int:
     """Show the sandbox's version and ports. Exits 1 if it is not running.
 
     Example: rabbit-setup sandbox status --format json

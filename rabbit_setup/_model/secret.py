@@ -32,6 +32,8 @@ class Secret:
     unset: tuple[str, ...] = field(default=(), compare=False)
     """The variables that are missing."""
     is_uri: bool = field(default=False, compare=False)
+    file: str | None = field(default=None, compare=False)
+    """The file that it is read from, which is as safe to save as a reference."""
 
     def __str__(self) -> str:
         if self.value is None:

@@ -1,0 +1,1 @@
+"""The public functions, and the runs that the commands share with them."""

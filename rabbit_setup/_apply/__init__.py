@@ -1,0 +1,1 @@
+"""Carry a plan out on a broker, and read the result back."""

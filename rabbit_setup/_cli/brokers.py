@@ -1,0 +1,87 @@
+"""The options of every command that talks to the management API."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._cli.options import seconds
+from rabbit_setup._cli.output import say
+from rabbit_setup._model.connection import DEFAULT_CONNECTION, Connection
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.text import listed, quoted
+
+if TYPE_CHECKING:
+    from rabbit_setup._management.session import Session
+
+_FROM_ENVIRONMENT = ("url", "password", "token", "amqp_url")
+_PARTS = ("host", "port", "user", "ca_file", "cert_file", "key_file")
+
+
+def _option(metavar: str, help: str, *flags: str) -> object:
+    return typer.Option(*flags, metavar=metavar, help=help)
+
+
+@dataclass(frozen=True, repr=False)
+class BrokerOptions:
+    sandbox: Annotated[bool, typer.Option("--sandbox", help="Use the sandbox, starting it if need be.")] = (
+        False
+    )
+    url: Annotated[
+        str | None,
+        _option("URL", "The management API, instead of the files' connection. Or RABBIT_SETUP_URL.", "--url"),
+    ] = None
+    host: Annotated[str | None, _option("HOST", "Replace the connection's host.", "--host")] = None
+    port: Annotated[str | None, _option("PORT", "Replace its management port.", "--port")] = None
+    user: Annotated[str | None, _option("NAME", "Replace its user.", "--user", "-u")] = None
+    password: Annotated[
+        str | None, _option("TEXT", "Replace its password. Or RABBIT_SETUP_PASSWORD.", "--password", "-p")
+    ] = None
+    token: Annotated[str | None, _option("TEXT", "Log in with a bearer token. Or RABBIT_SETUP_TOKEN.")] = None
+    ca_file: Annotated[str | None, _option("FILE", "Trust this private CA.")] = None
+    cert_file: Annotated[str | None, _option("FILE", "Present this client certificate.")] = None
+    key_file: Annotated[str | None, _option("FILE", "The key of that certificate.")] = None
+    amqp_url: Annotated[
+        str | None, _option("URL", "Where AMQP is, if not on the same host. Or RABBIT_SETUP_AMQP_URL.")
+    ] = None
+    timeout: Annotated[str, _option("DURATION", "How long to wait for each answer.")] = "30s"
+
+    def overrides(self) -> dict[str, str]:
+        """What replaces the files' connection, or parts of it, by the file's keys."""
+        given = {
+            key: getattr(self, key) for key in (*_FROM_ENVIRONMENT, *_PARTS) if getattr(self, key) is not None
+        }
+        if not self.sandbox:
+            inherited = {key: os.environ.get(f"RABBIT_SETUP_{key.upper()}") for key in _FROM_ENVIRONMENT}
+            return {key: value for key, value in inherited.items() if value} | given
+        # The environment may point at production, so the sandbox takes nothing from it.
+        if elsewhere := given.keys() & {"url", "host", "port", "amqp_url"}:
+            raise UsageError(f"--sandbox and --{elsewhere.pop().replace('_', '-')} name different brokers.")
+        from rabbit_setup._sandbox.sandbox import Sandbox
+
+        node = Sandbox().up(say=say)[0]
+        return {"url": node.url, "amqp_url": f"amqp://127.0.0.1:{node.amqp_port}"} | given
+
+    @contextmanager
+    def sessions(self, connections: Mapping[str, Connection] | None = None) -> "Iterator[dict[str, Session]]":
+        """A session for each of a topology's connections, by name. With no files, one named `default`."""
+        from rabbit_setup._management.session import Session
+        from rabbit_setup._management.target import resolve
+
+        connections = connections or {DEFAULT_CONNECTION: Connection()}
+        overrides, timeout = self.overrides(), seconds(self.timeout, "--timeout")
+        if not timeout:
+            raise UsageError("--timeout must be above zero.")
+        if len(connections) > 1 and overrides.keys() & {"url", "host", "port", "amqp_url"}:
+            raise UsageError(
+                f"The files use several connections ({listed(map(quoted, connections))}), "
+                "and one address cannot stand for them all. Choose one with --connection."
+            )
+        with ExitStack() as stack:
+            yield {
+                name: stack.enter_context(Session(resolve(connection, overrides, timeout), name))
+                for name, connection in connections.items()
+            }

@@ -1,0 +1,102 @@
+"""What every kind of object knows about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rabbit_setup._model.resource import Attributes, Key, Resource
+from rabbit_setup._model.text import quoted
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call of the management API. The body may hold Secrets, which are revealed as it is sent."""
+
+    method: str
+    path: tuple[str, ...]
+    body: Any = field(default=None, repr=False)
+    query: str = ""
+
+
+class Kind(ABC):
+    name: str
+    section: str
+    """Its key in the file, and in `owns`."""
+    endpoint: str
+    in_vhost = True
+    """False for what stands at the root of the file."""
+    lists_by_vhost = True
+    """False if the broker's only list is the one of the whole cluster."""
+    list_query = ""
+    read_tag = "management"
+    write_tag = "administrator"
+    is_immutable = False
+    one_at_a_time = False
+    """Parallel writes in one vhost would lose data."""
+    defaults: Attributes = {}
+
+    @abstractmethod
+    def from_wire(self, connection: str, row: Row) -> Resource | None:
+        """A row of the list endpoint as a resource. None if the row is another kind's."""
+
+    @abstractmethod
+    def write(self, wanted: Resource, live: Resource | None) -> list[Request]:
+        """The requests that create the object or bring it up to date. Each is safe to repeat."""
+
+    def delete(self, live: Resource) -> list[Request]:
+        return [Request("DELETE", self.path(live.key))]
+
+    def path(self, key: Key) -> tuple[str, ...]:
+        return (self.endpoint, key.vhost, key.name) if self.in_vhost else (self.endpoint, key.name)
+
+    def from_file(self, body: Attributes) -> Attributes:
+        """The attributes of a valid entry of the file."""
+        return {name: body.get(name, default) for name, default in self.defaults.items()}
+
+    def to_file(self, resource: Resource) -> Any:
+        """The entry of the file, without what is default."""
+        return {
+            k: v for k, v in resource.attributes.items() if k not in self.defaults or v != self.defaults[k]
+        }
+
+    def place_in_file(self, key: Key) -> tuple[str, ...]:
+        """The keys that lead to the entry, from its vhost or else from the root."""
+        return (self.section, key.name)
+
+    def comparable(self, wanted: Resource, live: Resource) -> tuple[Attributes, Attributes]:
+        """The live and the wanted attributes, in forms that are equal if nothing needs writing."""
+        return {name: live.attributes.get(name) for name in wanted.attributes}, wanted.attributes
+
+    def needs(self, resource: Resource) -> Iterable[Key]:
+        """The objects, besides its vhost, that must exist first and whose deletion takes it along."""
+        return ()
+
+    def is_brokers_own(self, live: Resource) -> bool:
+        """Made by the broker, a plugin or one connection: never drift, never exported, never pruned."""
+        return False
+
+    def name_in_scope(self, resource: Resource) -> tuple[str, str]:
+        """The section and the name that `owns` and `ignore` are matched against."""
+        return self.section, resource.key.name
+
+    def describe(self, resource: Resource) -> str:
+        return f"{self.name.replace('_', ' ')} {quoted(resource.key.name)}"
+
+
+def tag_list(tags: str | Iterable[str] | None) -> list[str]:
+    """Tags come as a list or a comma string, and mean a set."""
+    items = tags.split(",") if isinstance(tags, str) else tags or ()
+    return sorted({tag.strip() for tag in items} - {""})
+
+
+def limit_requests(path: tuple[str, ...], wanted: Attributes | None, live: Attributes) -> list[Request]:
+    """One request per limit that differs. Sent in parallel, one of them would be lost."""
+    if wanted is None:
+        return []
+    return [
+        *(Request("PUT", (*path, name), {"value": n}) for name, n in wanted.items() if live.get(name) != n),
+        *(Request("DELETE", (*path, name)) for name in live if name not in wanted),
+    ]

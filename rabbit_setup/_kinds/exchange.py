@@ -1,0 +1,65 @@
+from typing import Any
+
+from rabbit_setup._kinds.base import Kind, Request, Row
+from rabbit_setup._model.names import MOVE_PREFIX
+from rabbit_setup._model.resource import Attributes, Key, Resource
+
+ALTERNATE = "alternate-exchange"
+BUILT_IN_TYPES = ("direct", "topic", "fanout", "headers")
+
+# Every vhost has these.
+BUILT_IN_EXCHANGES = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+    "amq.topic": "topic",
+    "amq.rabbitmq.trace": "topic",
+}
+
+
+def is_internal_object(name: str, arguments: Attributes) -> bool:
+    """A queue or exchange of the broker, of federation, or of a replacement under way."""
+    return not name or name.startswith(("amq.", MOVE_PREFIX)) or "x-internal-purpose" in arguments
+
+
+class ExchangeKind(Kind):
+    name = "exchange"
+    section = endpoint = "exchanges"
+    list_query = "disable_stats=true"
+    write_tag = "management"
+    is_immutable = True
+    defaults: Attributes = {
+        "type": "direct",
+        "durable": True,
+        "auto_delete": False,
+        "internal": False,
+        "arguments": {},
+    }
+
+    def from_wire(self, connection: str, row: Row) -> Resource:
+        attributes = {**super().from_file(row), "arguments": row.get("arguments") or {}}
+        return Resource(Key(connection, self.name, row["vhost"], row["name"]), attributes)
+
+    def from_file(self, body: Attributes) -> Attributes:
+        attributes = dict(super().from_file(body))
+        if "alternate_exchange" in body:
+            attributes["arguments"] = {**attributes["arguments"], ALTERNATE: body["alternate_exchange"]}
+        return attributes
+
+    def to_file(self, resource: Resource) -> Any:
+        body = {"type": resource["type"], **super().to_file(resource)}
+        arguments = dict(body.pop("arguments", {}))
+        if isinstance(arguments.get(ALTERNATE), str):
+            body["alternate_exchange"] = arguments.pop(ALTERNATE)
+        return body | ({"arguments": arguments} if arguments else {})
+
+    def write(self, wanted: Resource, live: Resource | None) -> list[Request]:
+        return [Request("PUT", self.path(wanted.key), wanted.attributes)]
+
+    def is_brokers_own(self, live: Resource) -> bool:
+        return is_internal_object(live.key.name, live["arguments"])
+
+
+EXCHANGE = ExchangeKind()

@@ -1,0 +1,71 @@
+from collections.abc import Iterable
+
+from rabbit_setup._kinds.base import Kind, Request, Row
+from rabbit_setup._kinds.user import user_key
+from rabbit_setup._model.resource import Attributes, Key, Resource, join_name, split_name
+from rabbit_setup._model.text import quoted
+
+FULL_ACCESS = {"configure": ".*", "write": ".*", "read": ".*"}
+
+
+class PermissionKind(Kind):
+    """Named after its user."""
+
+    name = "permission"
+    section = endpoint = "permissions"
+    lists_by_vhost = False
+    read_tag = "administrator"
+    defaults: Attributes = {"configure": "", "write": "", "read": ""}
+
+    def from_wire(self, connection: str, row: Row) -> Resource:
+        return Resource(Key(connection, self.name, row["vhost"], row["user"]), self.from_file(row))
+
+    def write(self, wanted: Resource, live: Resource | None) -> list[Request]:
+        return [Request("PUT", self.path(wanted.key), wanted.attributes)]
+
+    def needs(self, resource: Resource) -> Iterable[Key]:
+        return [user_key(resource.key.connection, resource.key.name)]
+
+    def describe(self, resource: Resource) -> str:
+        return f"permission of {quoted(resource.key.name)}"
+
+
+class TopicPermissionKind(Kind):
+    """Named `user~exchange`."""
+
+    name = "topic_permission"
+    section = "topic_permissions"
+    endpoint = "topic-permissions"
+    lists_by_vhost = False
+    read_tag = "administrator"
+    defaults: Attributes = {"write": "", "read": ""}
+
+    def from_wire(self, connection: str, row: Row) -> Resource:
+        name = join_name(row["user"], row["exchange"])
+        return Resource(Key(connection, self.name, row["vhost"], name), self.from_file(row))
+
+    def path(self, key: Key) -> tuple[str, ...]:
+        return (self.endpoint, key.vhost, *split_name(key.name))
+
+    def write(self, wanted: Resource, live: Resource | None) -> list[Request]:
+        *path, exchange = self.path(wanted.key)
+        return [Request("PUT", tuple(path), {"exchange": exchange, **wanted.attributes})]
+
+    def place_in_file(self, key: Key) -> tuple[str, ...]:
+        return (self.section, *split_name(key.name))
+
+    def needs(self, resource: Resource) -> Iterable[Key]:
+        """It may name a missing exchange, but RabbitMQ 4 deletes it with its exchange."""
+        user, exchange = split_name(resource.key.name)
+        return [user_key(resource.key.connection, user), resource.key.sibling("exchange", exchange)]
+
+    def name_in_scope(self, resource: Resource) -> tuple[str, str]:
+        return self.section, split_name(resource.key.name)[0]
+
+    def describe(self, resource: Resource) -> str:
+        user, exchange = split_name(resource.key.name)
+        return f"topic permission of {quoted(user)} on {quoted(exchange)}"
+
+
+PERMISSION = PermissionKind()
+TOPIC_PERMISSION = TopicPermissionKind()

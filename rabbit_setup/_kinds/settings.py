@@ -1,0 +1,164 @@
+"""The queue arguments and policy keys that RabbitMQ knows. An argument is `x-` and the policy key."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rabbit_setup._kinds.queue import CLASSIC, QUEUE_TYPES, QUORUM, STREAM
+from rabbit_setup._model.version import OLDEST, Version
+
+ValueType = Literal["duration", "size", "integer", "flag", "text", "age", "any"]
+
+_V3_13, _V4 = Version(3, 13), Version(4, 0)
+LONGEST_TTL_MS = 315_360_000_000
+_NOT_STREAM = (CLASSIC, QUORUM)
+
+
+@dataclass(frozen=True)
+class Setting:
+    type: ValueType
+    argument_on: tuple[str, ...] = QUEUE_TYPES
+    """The queue types that take it as an argument. Empty if it is a policy key only."""
+    policy_since: Version | None = OLDEST
+    """None if it is an argument only."""
+    policy_until: Version | None = None
+    """The first version that refuses it in a policy."""
+    operator_since: Version | None = None
+    disqualifies: tuple[str, ...] = ()
+    """The queue types that a policy with this key skips altogether."""
+    choices: tuple[str, ...] = ()
+    minimum: int | None = 0
+    maximum: int | None = None
+
+
+def _mirroring(value_type: ValueType, *choices: str, operator: bool = False) -> Setting:
+    return Setting(
+        value_type,
+        (),
+        policy_until=_V4,
+        operator_since=_V3_13 if operator else None,
+        disqualifies=(QUORUM, STREAM),
+        choices=choices,
+    )
+
+
+def _in_memory(value_type: ValueType) -> Setting:
+    return Setting(value_type, (QUORUM,), operator_since=OLDEST, disqualifies=(CLASSIC, STREAM))
+
+
+def _since_4_3(value_type: ValueType, *choices: str) -> Setting:
+    return Setting(value_type, policy_since=Version(4, 3), choices=choices)
+
+
+SETTINGS: dict[str, Setting] = {
+    "message-ttl": Setting(
+        "duration", _NOT_STREAM, operator_since=OLDEST, disqualifies=(STREAM,), maximum=LONGEST_TTL_MS
+    ),
+    "expires": Setting(
+        "duration",
+        _NOT_STREAM,
+        operator_since=OLDEST,
+        disqualifies=(STREAM,),
+        minimum=1,
+        maximum=LONGEST_TTL_MS,
+    ),
+    "max-length": Setting("integer", _NOT_STREAM, operator_since=OLDEST, disqualifies=(STREAM,)),
+    "max-length-bytes": Setting("size", operator_since=OLDEST),
+    "overflow": Setting(
+        "text",
+        _NOT_STREAM,
+        operator_since=_V3_13,
+        disqualifies=(STREAM,),
+        choices=("drop-head", "reject-publish", "reject-publish-dlx"),
+    ),
+    "dead-letter-exchange": Setting("text", _NOT_STREAM, disqualifies=(STREAM,)),
+    "dead-letter-routing-key": Setting("text", _NOT_STREAM, disqualifies=(STREAM,)),
+    "dead-letter-strategy": Setting(
+        "text", (QUORUM,), disqualifies=(CLASSIC, STREAM), choices=("at-most-once", "at-least-once")
+    ),
+    "delivery-limit": Setting(
+        "integer", (QUORUM,), operator_since=OLDEST, disqualifies=(CLASSIC, STREAM), minimum=None
+    ),
+    "max-in-memory-length": _in_memory("integer"),
+    "max-in-memory-bytes": _in_memory("size"),
+    "queue-mode": Setting("text", (CLASSIC,), disqualifies=(QUORUM, STREAM), choices=("default", "lazy")),
+    "queue-version": Setting("integer", (CLASSIC,), operator_since=_V3_13, minimum=1, maximum=2),
+    "queue-master-locator": Setting(
+        "text",
+        (CLASSIC,),
+        operator_since=_V4,
+        disqualifies=(QUORUM, STREAM),
+        choices=("min-masters", "client-local", "random", "balanced"),
+    ),
+    "queue-leader-locator": Setting("text", choices=("client-local", "balanced", "random", "least-leaders")),
+    "max-age": Setting("age", (STREAM,), disqualifies=_NOT_STREAM),
+    "stream-max-segment-size-bytes": Setting("size", (STREAM,), disqualifies=_NOT_STREAM),
+    "stream-filter-size-bytes": Setting("size", policy_since=_V3_13, minimum=16, maximum=255),
+    "initial-cluster-size": Setting("integer", (STREAM,), disqualifies=_NOT_STREAM, minimum=1),
+    "consumer-timeout": Setting("duration", policy_since=Version(3, 12)),
+    "consumer-disconnected-timeout": _since_4_3("duration"),
+    "delayed-retry-type": _since_4_3("text", "disabled", "all", "failed", "returned"),
+    "delayed-retry-min": _since_4_3("duration"),
+    "delayed-retry-max": _since_4_3("duration"),
+    "queue-type": Setting("text", policy_since=None, choices=QUEUE_TYPES),
+    "max-priority": Setting("integer", (CLASSIC,), policy_since=None, maximum=255),
+    "single-active-consumer": Setting("flag", _NOT_STREAM, policy_since=None),
+    "quorum-initial-group-size": Setting("integer", (QUORUM,), policy_since=None, minimum=1),
+    "quorum-target-group-size": Setting("integer", policy_since=None, minimum=1),
+    "target-group-size": Setting(
+        "integer", (), policy_since=_V3_13, operator_since=_V3_13, disqualifies=(CLASSIC, STREAM), minimum=1
+    ),
+    "alternate-exchange": Setting("text", ()),
+    "federation-upstream": Setting("text", ()),
+    "federation-upstream-set": Setting("text", ()),
+    "federation-upstream-pattern": Setting("text", ()),
+    "ha-mode": _mirroring("text", "all", "exactly", "nodes", operator=True),
+    "ha-params": _mirroring("any", operator=True),
+    "ha-sync-mode": _mirroring("text", "manual", "automatic", operator=True),
+    "ha-sync-batch-size": _mirroring("integer"),
+    "ha-promote-on-shutdown": _mirroring("text", "when-synced", "always"),
+    "ha-promote-on-failure": _mirroring("text", "when-synced", "always"),
+}
+
+QUEUE_ARGUMENTS = {f"x-{key}": setting for key, setting in SETTINGS.items() if setting.argument_on}
+POLICY_KEYS = {key: setting for key, setting in SETTINGS.items() if setting.policy_since}
+
+EXCHANGE_ARGUMENT_TYPES: dict[str, ValueType] = dict.fromkeys(
+    ("alternate-exchange", "hash-header", "hash-property", "x-delayed-type"), "text"
+)
+
+# Of shovels and federation upstreams. `reconnect-delay` is in seconds, so it takes no unit.
+PARAMETER_TYPES: dict[str, ValueType] = {
+    "expires": "duration",
+    "message-ttl": "duration",
+    "max-hops": "integer",
+    "prefetch-count": "integer",
+    "src-prefetch-count": "integer",
+    "reconnect-delay": "integer",
+    "trust-user-id": "flag",
+    "add-forward-headers": "flag",
+    "dest-add-forward-headers": "flag",
+    "dest-add-timestamp-header": "flag",
+    "src-predeclared": "flag",
+    "dest-predeclared": "flag",
+    "upstream": "text",
+    "exchange": "text",
+    "queue": "text",
+    "consumer-tag": "text",
+    "src-queue": "text",
+    "src-exchange": "text",
+    "src-exchange-key": "text",
+    "src-address": "text",
+    "dest-queue": "text",
+    "dest-exchange": "text",
+    "dest-exchange-key": "text",
+    "dest-address": "text",
+}
+
+
+def disqualifies(key: str, queue_type: str, version: Version) -> bool:
+    """Whether a policy that has this key skips every queue of this type."""
+    if queue_type == CLASSIC and key == "queue-leader-locator":
+        return version < _V4
+    if queue_type == CLASSIC and key.startswith("max-in-memory-"):
+        return version >= _V3_13
+    return key in SETTINGS and queue_type in SETTINGS[key].disqualifies

@@ -1,0 +1,43 @@
+from rabbit_setup._kinds.base import Kind, Request, Row, limit_requests, tag_list
+from rabbit_setup._model.resource import Attributes, Key, Resource
+
+_METADATA = ("description", "tags", "default_queue_type")
+
+
+class VhostKind(Kind):
+    name = "vhost"
+    section = endpoint = "vhosts"
+    in_vhost = lists_by_vhost = False
+    list_query = "disable_stats=true"
+    defaults: Attributes = {"description": "", "tags": [], "default_queue_type": None, "limits": {}}
+
+    def from_wire(self, connection: str, row: Row) -> Resource:
+        """The reader adds `limits` to the row: they have a list of their own."""
+        queue_type = row.get("default_queue_type")
+        description = row.get("description")
+        attributes = {
+            "description": "" if description in (None, "undefined") else description,
+            "tags": tag_list(row.get("tags")),
+            "default_queue_type": None if queue_type in ("undefined", "") else queue_type,
+            "limits": dict(row.get("limits") or {}),
+        }
+        facts = {"protected": bool(row.get("protected_from_deletion"))}
+        return Resource(Key(connection, self.name, row["name"], row["name"]), attributes, facts=facts)
+
+    def from_file(self, body: Attributes) -> Attributes:
+        attributes = {name: body[name] for name in self.defaults if name in body}
+        return attributes | ({"tags": tag_list(body["tags"])} if "tags" in body else {})
+
+    def write(self, wanted: Resource, live: Resource | None) -> list[Request]:
+        current = live.attributes if live else self.defaults
+        # A PUT resets whatever it leaves out.
+        merged = {name: wanted.attributes.get(name, current[name]) for name in _METADATA}
+        requests = []
+        if live is None or any(merged[name] != current[name] for name in _METADATA):
+            body = {name: value for name, value in merged.items() if value is not None}
+            requests.append(Request("PUT", self.path(wanted.key), body | {"tags": ",".join(merged["tags"])}))
+        limits = ("vhost-limits", wanted.key.name)
+        return requests + limit_requests(limits, wanted.attributes.get("limits"), current["limits"])
+
+
+VHOST = VhostKind()

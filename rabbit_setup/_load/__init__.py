@@ -1,0 +1,1 @@
+"""From files to resources. `topology.py` lists the steps."""

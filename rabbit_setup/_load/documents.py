@@ -1,0 +1,76 @@
+"""The outside of one parsed document: free keys, variables, and the wrapper of the original PHP tool."""
+
+from dataclasses import dataclass
+
+from rabbit_setup._kinds.parameter import UPSTREAM
+from rabbit_setup._load.parse import Node, Scalar
+from rabbit_setup._load.problems import Problems
+from rabbit_setup._load.read import Reader
+from rabbit_setup._load.shape import topology_shape
+from rabbit_setup._load.variables import Variables
+from rabbit_setup._model.located import LocatedMap, Span
+
+_PHP_UPSTREAM_DEFAULTS = {
+    "max-hops": 1,
+    "prefetch-count": 1000,
+    "reconnect-delay": 5,
+    "ack-mode": "on-confirm",
+    "trust-user-id": False,
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    root: LocatedMap
+    is_wrapped: bool
+    is_overlay: bool
+
+    def variables(self, problems: Problems) -> LocatedMap:
+        """As typed. None for one that is null."""
+        declared = self.root.get("variables", Scalar(""))
+        texts = LocatedMap(self.root.span)
+        if isinstance(declared, LocatedMap):
+            for name, value in declared.items():
+                if isinstance(value, Scalar):
+                    texts.put(name, None if value.is_null else value.text, declared.spans[name])
+                else:
+                    message = "A variable holds one value, not a list or a map."
+                    problems.error(
+                        "invalid-value", declared.spans[name], message, "Use a YAML anchor for those."
+                    )
+        elif not (isinstance(declared, Scalar) and declared.is_null):
+            span = self.root.spans["variables"]
+            problems.error("invalid-value", span, "variables must be a map.", "Write name: value pairs.")
+        return texts
+
+    def read(self, variables: Variables, problems: Problems) -> LocatedMap:
+        own = LocatedMap(self.root.span)
+        for key, value in self.root.items():
+            if key != "variables" and not key.startswith("x-"):
+                own.put(key, value, self.root.spans[key])
+        typed = Reader(variables, problems, keeps_null=self.is_overlay).document(own, topology_shape())
+        if self.is_wrapped and not self.is_overlay:
+            _add_php_defaults(typed)
+        return typed
+
+
+def open_document(node: Node, span: Span, is_overlay: bool, problems: Problems) -> Document | None:
+    if not isinstance(node, LocatedMap):
+        if not (isinstance(node, Scalar) and node.is_null):
+            message = "A topology file is a map, with keys such as vhosts and users."
+            problems.error("invalid-value", span, message, "Run `rabbit-setup init` for an example.")
+        return None
+    keys = [key for key in node if not key.startswith("x-")]
+    if len(keys) == 1 and keys[0] not in topology_shape()["properties"]:
+        inner = node[keys[0]]
+        if isinstance(inner, LocatedMap) and ("vhosts" in inner or "connections" in inner):
+            return Document(inner, True, is_overlay)
+    return Document(node, False, is_overlay)
+
+
+def _add_php_defaults(document: LocatedMap) -> None:
+    for vhost in document.get("vhosts", {}).values():
+        for upstream in vhost.get("parameters", {}).get(UPSTREAM, {}).values():
+            for key, value in _PHP_UPSTREAM_DEFAULTS.items():
+                if isinstance(upstream, LocatedMap) and key not in upstream:
+                    upstream.put(key, value, upstream.span)

@@ -1,0 +1,66 @@
+"""Find the files that paths stand for, and read their bytes."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from rabbit_setup._load.problems import Problems
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.topology import Source
+
+MAX_FILE_BYTES = 20_000_000
+DEFAULT_PATHS = ("rabbit-setup.yml", "rabbit-setup.yaml", "rabbit-setup")
+_SUFFIXES = (".yml", ".yaml")
+
+StrPath = str | os.PathLike[str]
+
+
+def find_files(paths: Iterable[StrPath], problems: Problems) -> list[Path]:
+    """Each file once, in the order given. A folder stands for its YAML files at any depth, sorted."""
+    wanted = [Path(path) for path in paths] or [Path(p) for p in DEFAULT_PATHS if Path(p).exists()][:1]
+    if not wanted:
+        message = "There is no rabbit-setup.yml or rabbit-setup/ here."
+        problems.error("unreadable-file", None, message, "Name the files, or run `rabbit-setup init`.")
+    found: dict[Path, Path] = {}
+    for path in wanted:
+        files = _yaml_files(path, problems) if path.is_dir() else [path]
+        if not files:
+            message = f"The folder {quoted(str(path))} holds no .yml or .yaml file."
+            problems.error("unreadable-file", None, message, "Check the path.")
+        for file in files:
+            found.setdefault(Path(os.path.realpath(file)), file)
+    return list(found.values())
+
+
+def _yaml_files(folder: Path, problems: Problems) -> list[Path]:
+    # A folder that is skipped in silence would make its objects look undeclared, and prune them.
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=lambda e: _report(e, problems)):
+        folders[:] = [
+            name for name in folders if not name.startswith(".") and not _leads_back(Path(parent, name))
+        ]
+        files += [Path(parent, n) for n in names if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
+    return sorted(files)
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.absolute().parents)
+
+
+def _report(error: OSError, problems: Problems) -> None:
+    message = f"Cannot read {quoted(str(error.filename))}: {error.strerror}."
+    problems.error("unreadable-file", None, message, "Check the path and its permissions.")
+
+
+def read_source(path: Path, problems: Problems) -> Source | None:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        _report(error, problems)
+        return None
+    if len(data) > MAX_FILE_BYTES:
+        message = f"{quoted(str(path))} is larger than {MAX_FILE_BYTES // 10**6} MB."
+        problems.error("too-large", None, message, "Split it into several files; they add up.")
+        return None
+    return Source(data)

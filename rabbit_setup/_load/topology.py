@@ -1,0 +1,135 @@
+"""Paths in, a declared topology out: parse, type, add up, overlay, validate, declare, expand."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rabbit_setup._load.clusters import Connections, declare_global_parameters, declare_users
+from rabbit_setup._load.declarations import Declarations
+from rabbit_setup._load.defaults import apply_defaults, take_overlay_defaults
+from rabbit_setup._load.documents import Document, open_document
+from rabbit_setup._load.files import StrPath, find_files, read_source
+from rabbit_setup._load.ladders import expand_ladders
+from rabbit_setup._load.merge import ROOT, add, overlaid
+from rabbit_setup._load.parse import Node, parse
+from rabbit_setup._load.permissions import compile_permissions
+from rabbit_setup._load.problems import Problems
+from rabbit_setup._load.shape import topology_shape, validate
+from rabbit_setup._load.unroutable import expand_unroutable
+from rabbit_setup._load.variables import Variables
+from rabbit_setup._load.vhosts import declare_vhost, drop_empty_policies
+from rabbit_setup._model.diagnostic import in_file_order
+from rabbit_setup._model.located import LocatedMap, Span
+from rabbit_setup._model.resource import Key, Origin
+from rabbit_setup._model.topology import EVERY_SECTION, Declared, Scope, Source
+from rabbit_setup._model.version import NEWEST, parse_version
+
+Parser = Callable[[str, Source, Problems], list[tuple[Node, Span]] | None]
+
+
+def load_files(
+    paths: Iterable[StrPath],
+    overlays: Iterable[StrPath] = (),
+    variables: Mapping[str, str] | None = None,
+    parser: Parser = parse,
+) -> Declared:
+    """Never raises for a fault in the files: it is among the result's diagnostics."""
+    problems = Problems()
+    overlay_files = [file for path in overlays for file in find_files([path], problems)]
+    is_overlay = {file.resolve() for file in overlay_files}
+    files = [file for file in find_files(paths, problems) if file.resolve() not in is_overlay]
+
+    def read(group: list[Path]) -> dict[str, Source]:
+        return {str(file): source for file in group if (source := read_source(file, problems))}
+
+    return load_sources(read(files), read(overlay_files), variables, parser, problems)
+
+
+def load_sources(
+    files: Mapping[str, Source],
+    overlays: Mapping[str, Source] | None = None,
+    variables: Mapping[str, str] | None = None,
+    parser: Parser = parse,
+    problems: Problems | None = None,
+) -> Declared:
+    """The same for text that is already in memory, by path."""
+    problems = Problems() if problems is None else problems
+    is_whole = not problems
+    documents: list[Document] = []
+    for group, is_overlay in ((files, False), (overlays or {}, True)):
+        for path, source in group.items():
+            parsed = parser(path, source, problems)
+            is_whole &= parsed is not None
+            opened = (open_document(node, span, is_overlay, problems) for node, span in parsed or ())
+            documents += filter(None, opened)
+    merged = _merge(documents, _variables(documents, variables or {}, problems), problems)
+    drop_empty_policies(merged, problems)
+    validate(merged, topology_shape(), problems)
+    return _declare(merged, {**files, **(overlays or {})}, is_whole, problems)
+
+
+def _variables(documents: list[Document], given: Mapping[str, str], problems: Problems) -> Variables:
+    declared = LocatedMap(Span("", 1, 1))
+    for document in documents:
+        if document.is_overlay:
+            declared = overlaid(declared, document.variables(problems))
+        else:
+            add(declared, document.variables(problems), {}, problems)
+    return Variables(given, {name: value for name, value in declared.items() if value is not None})
+
+
+def _merge(documents: list[Document], variables: Variables, problems: Problems) -> LocatedMap:
+    overlays = [document.read(variables, problems) for document in documents if document.is_overlay]
+    overlay_defaults = take_overlay_defaults(overlays)
+    merged = LocatedMap(documents[0].root.span if documents else Span("", 1, 1))
+    for document in documents:
+        if not document.is_overlay:
+            typed = document.read(variables, problems)
+            apply_defaults(typed, overlay_defaults, problems)
+            add(merged, typed, ROOT, problems)
+    for overlay in overlays:
+        merged = overlaid(merged, overlay)
+    return merged
+
+
+def _scope(body: Mapping[str, Any]) -> Scope:
+    owns, ignore = (
+        {EVERY_SECTION: ["*"]} if body.get(k) == "all" else body.get(k, {}) for k in ("owns", "ignore")
+    )
+    return Scope(owns, ignore)
+
+
+def _declare(
+    document: LocatedMap, sources: Mapping[str, Source], is_whole: bool, problems: Problems
+) -> Declared:
+    found = Declarations(problems)
+    connections = Connections(document, problems)
+    scopes = {}
+    vhosts = document.get("vhosts", {})
+    for label, body in vhosts.items():
+        name, span = body.get("name", label), vhosts.spans[label]
+        for connection in connections.of(body, span) if found.accepts_name(name, span) else ():
+            key = Key(connection, "vhost", name, name)
+            declare_vhost(key, body, span, found)
+            scopes[key] = _scope(body)
+    declare_users(document, connections, found)
+    if not connections.in_use:
+        connections.use_default()
+    declare_global_parameters(document, connections, found)
+
+    version = parse_version(document.get("rabbitmq", ""))
+    ladders = expand_ladders(found, version or NEWEST)
+    expand_unroutable(found)
+    compile_permissions(found, ladders)
+    return Declared(
+        resources=found.resources,
+        connections=connections.in_use,
+        root_scope=_scope(document),
+        scopes=scopes,
+        ladders=ladders,
+        rabbitmq=version,
+        root=Origin(document.span, document),
+        sources=sources,
+        diagnostics=tuple(in_file_order(problems)),
+        is_whole=is_whole,
+    )

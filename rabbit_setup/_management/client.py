@@ -1,0 +1,161 @@
+"""One pooled HTTP client per broker."""
+
+import base64
+import json
+import ssl
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from rabbit_setup._kinds.base import Request
+from rabbit_setup._management import failures
+from rabbit_setup._management.target import Target
+from rabbit_setup._model.errors import BrokerError, UsageError
+from rabbit_setup._model.resource import canonical, secrets_in
+from rabbit_setup._model.text import quoted
+
+PARALLEL_READS = 32
+_BACKOFF_SECONDS = (0.1, 0.5, 1.5, 3.0)
+_LONGEST_RETRY_AFTER = 10
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
+# The broker closes a connection that has been idle for 5 s.
+_LIMITS = httpx.Limits(
+    max_connections=PARALLEL_READS, max_keepalive_connections=PARALLEL_READS, keepalive_expiry=4
+)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], width: int = PARALLEL_READS
+) -> list[Result]:
+    """The results in order. The first failure is raised, and what has not started is dropped."""
+    pool = ThreadPoolExecutor(width)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _tls_context(target: Target) -> ssl.SSLContext:
+    for path in filter(None, (target.ca_file, target.cert_file, target.key_file)):
+        if not Path(path).is_file():
+            raise BrokerError(f"There is no certificate or key file {quoted(path)}.")
+    try:
+        context = ssl.create_default_context(cafile=target.ca_file)
+    except OSError:
+        raise BrokerError(
+            f"{quoted(str(target.ca_file))} holds no readable certificate in PEM form."
+        ) from None
+    try:
+        if target.cert_file:
+            context.load_cert_chain(target.cert_file, target.key_file, password="")
+    except OSError as error:
+        fault = (
+            "does not match its key"
+            if "MISMATCH" in str(error)
+            else "and its key must be PEM, with no passphrase"
+        )
+        raise BrokerError(f"The client certificate {quoted(str(target.cert_file))} {fault}.") from None
+    return context
+
+
+class Client:
+    """Every request that we send is safe to repeat, so passing failures are retried."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._has_answered = False
+        if target.token and not (target.token.isascii() and target.token.strip().isprintable()):
+            raise UsageError("The token holds characters that no token has.")
+        self._http = httpx.Client(
+            headers={"Accept": "application/json", "Content-Type": "application/json"},
+            verify=_tls_context(target) if target.is_tls else False,
+            trust_env=target.host not in ("127.0.0.1", "localhost", "::1"),
+            timeout=target.timeout,
+            limits=_LIMITS,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def use_password(self, password: str) -> None:
+        self.target = replace(self.target, password=password)
+
+    def get(self, *path: str, query: str = "") -> Any:
+        reply = self._exchange(Request("GET", path, query=query))
+        try:
+            return json.loads(reply.content)
+        except ValueError:
+            raise failures.not_the_api(self.target, reply.status_code) from None
+
+    def rows(self, *path: str, query: str = "") -> list[dict[str, Any]]:
+        """A list endpoint. An answer that is no list is an error, never an empty list."""
+        rows = self.get(*path, query=query)
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise failures.not_the_api(self.target, 200)
+        return rows
+
+    def send(self, request: Request) -> None:
+        """Deleting what is already gone is no failure. Success proves nothing until it is read back."""
+        try:
+            self._exchange(request)
+        except failures.NotFoundError:
+            if request.method != "DELETE":
+                raise
+
+    def _authorization(self) -> str:
+        if self.target.token:
+            return f"Bearer {self.target.token.strip()}"
+        login = f"{self.target.user}:{self.target.password}"
+        return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
+
+    def _exchange(self, request: Request) -> httpx.Response:
+        # These would be collapsed, and the request would reach the parent: a whole vhost, say.
+        if unreachable := {"", ".", ".."}.intersection(request.path):
+            raise BrokerError(f"No URL can name an object called {quoted(unreachable.pop())}.")
+        secrets = [secret.value for secret in secrets_in(request.body)]
+        if None in secrets:
+            raise BrokerError("A secret that this request needs is not set.")
+        url = f"{self.target.url}/api/{'/'.join([quote(part, safe='') for part in request.path])}"
+        reply = self._with_retries(
+            lambda: self._http.request(
+                request.method,
+                f"{url}?{request.query}" if request.query else url,
+                content=None if request.body is None else canonical(request.body),
+                headers={"Authorization": self._authorization()},
+            )
+        )
+        if not reply.is_success:
+            raise failures.from_reply(reply, self.target, list(filter(None, secrets)))
+        self._has_answered = True
+        return reply
+
+    def _with_retries(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
+        pauses = list(_BACKOFF_SECONDS)
+        while True:
+            try:
+                reply = attempt()
+            except httpx.InvalidURL:
+                raise UsageError("The management URL has characters that no URL has.") from None
+            except httpx.HTTPError as error:
+                failure = failures.from_transport(error, self.target)
+                # A wrong address should fail at once, and a stall should not be sat out five times.
+                is_wrong_address = isinstance(error, httpx.ConnectError) and not self._has_answered
+                if not pauses or is_wrong_address or not isinstance(failure, failures.UnreachableError):
+                    raise failure from None
+                time.sleep(pauses.pop(0))
+                if isinstance(error, httpx.TimeoutException):
+                    pauses.clear()
+                continue
+            if not pauses or reply.status_code not in _PASSING_STATUSES:
+                return reply
+            asked = reply.headers.get("Retry-After", "")
+            time.sleep(max(pauses.pop(0), min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0))

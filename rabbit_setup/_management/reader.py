@@ -1,0 +1,163 @@
+"""Read a broker's objects in bulk. The number of requests never depends on the number of queues."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.base import Kind, Row
+from rabbit_setup._kinds.binding import BINDING, destination_of, source_of
+from rabbit_setup._kinds.parameter import CLUSTER_ID, GLOBAL_PARAMETER
+from rabbit_setup._kinds.vhost import VHOST
+from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._management.failures import NotAllowedError, NotFoundError, not_the_api
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.snapshot import Cluster, Snapshot
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.version import OLDEST, parse_version
+
+_FEW_VHOSTS = 4
+
+
+def read_cluster(client: Client) -> Cluster:
+    """The first contact. Once it has passed, a 404 means "absent" and not "wrong address"."""
+    try:
+        overview, login = in_parallel(
+            lambda path: client.get(path, query="disable_stats=true"), ("overview", "whoami")
+        )
+        version = parse_version(overview["rabbitmq_version"])
+        name, tags = login["name"], login["tags"]
+    except NotAllowedError as error:
+        raise NotAllowedError(f"{error}. It needs at least the management tag.") from None
+    except (NotFoundError, KeyError, TypeError) as error:
+        raise not_the_api(client.target, 404 if isinstance(error, NotFoundError) else 200) from None
+    if version is None or version < OLDEST:
+        raise BrokerError(
+            f"RabbitMQ {version or 'of this version'} is not supported; {OLDEST} is the oldest."
+        )
+    return Cluster(
+        name=overview.get("cluster_name", ""),
+        version=version,
+        login=name,
+        tags=frozenset(tags),
+        exchange_types=frozenset(row["name"] for row in overview.get("exchange_types", ())),
+        default_queue_type=overview.get("default_queue_type", "classic"),
+    )
+
+
+def read_ports(client: Client) -> dict[str, int]:
+    """By protocol. The broker tells only the monitoring and administrator tags."""
+    overview = client.get("overview", query="columns=node,listeners")
+    # The listeners of the node that answered come last, and win.
+    listeners = sorted(overview.get("listeners", ()), key=lambda row: row.get("node") == overview.get("node"))
+    return {row["protocol"]: row["port"] for row in listeners}
+
+
+def read_plugins(client: Client) -> frozenset[str] | None:
+    """The enabled plugins and what they depend on, or None if the broker does not say."""
+    try:
+        nodes = client.rows("nodes", query="columns=applications,enabled_plugins")
+    except NotAllowedError:
+        return None
+    running = frozenset(app["name"] for node in nodes for app in node.get("applications", ()))
+    return running.union(*(node.get("enabled_plugins", ()) for node in nodes)) if running else None
+
+
+def list_vhosts(client: Client) -> list[str]:
+    """Those that the login can see. With the monitoring tag, that is more than it can enter."""
+    return [row["name"] for row in client.rows(VHOST.endpoint, query=VHOST.list_query)]
+
+
+def read_snapshot(client: Client, connection: str, cluster: Cluster, vhosts: Collection[str]) -> Snapshot:
+    """All that the login may read at the cluster's level and in these vhosts, which need not exist."""
+    try:
+        return _read(client, connection, cluster, set(vhosts))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise BrokerError(f"{client.target.url} sent a list that RabbitMQ would not ({error!r}).") from None
+
+
+def _read(client: Client, connection: str, cluster: Cluster, wanted: set[str]) -> Snapshot:
+    is_administrator = cluster.grants("administrator")
+    vhost_rows = client.rows(VHOST.endpoint, query=VHOST.list_query)
+    visible = {row["name"] for row in vhost_rows}
+    if not is_administrator:
+        in_parallel(lambda name: _check_is_absent(client, cluster, name), wanted - visible)
+    present = sorted(wanted & visible)
+    # For any other login, the lists of the whole cluster leave vhosts out without a word.
+    in_one_list = is_administrator and len(present) > max(_FEW_VHOSTS, len(visible) // 3)
+
+    kinds = [kind for kind in KINDS.values() if kind is not VHOST and cluster.grants(kind.read_tag)]
+    lists: list[tuple[Kind | None, tuple[str, ...]]] = [(None, ("vhost-limits",))]
+    for kind in kinds:
+        by_vhost = kind.lists_by_vhost and not in_one_list
+        lists += (
+            [(kind, (kind.endpoint, name)) for name in present] if by_vhost else [(kind, (kind.endpoint,))]
+        )
+    limit_rows, *answers = in_parallel(lambda entry: _list(client, cluster, *entry), lists)
+
+    limits = {row["vhost"]: row["value"] for row in limit_rows}
+    found = [VHOST.from_wire(connection, {**row, "limits": limits.get(row["name"])}) for row in vhost_rows]
+    resources = {resource.key: resource for resource in found}
+    for (listed_kind, _), rows in zip(lists[1:], answers, strict=True):
+        assert listed_kind is not None
+        for row in rows:
+            # What the cluster's lists say of other vhosts shows what the deletion of a user would take along.
+            if not listed_kind.lists_by_vhost or row["vhost"] in wanted:
+                _add(resources, listed_kind, connection, row)
+    cluster_id = resources.get(Key(connection, GLOBAL_PARAMETER.name, "", CLUSTER_ID))
+    unread = frozenset(kind.name for kind in KINDS.values() if not cluster.grants(kind.read_tag))
+    return Snapshot(
+        connection,
+        cluster,
+        resources,
+        frozenset(present),
+        unread,
+        cluster_id["value"] if cluster_id else None,
+    )
+
+
+def _list(client: Client, cluster: Cluster, kind: Kind | None, path: tuple[str, ...]) -> list[dict[str, Any]]:
+    try:
+        return client.rows(*path, query=kind.list_query if kind else "")
+    except NotAllowedError:
+        if len(path) == 1:
+            raise
+        raise _no_access(cluster, path[1]) from None
+
+
+def _no_access(cluster: Cluster, vhost: str) -> NotAllowedError:
+    cure = "Ask an administrator for a permission there, or leave the vhost out with --vhost."
+    return NotAllowedError(f"{quoted(cluster.login)} has no permission in the vhost {quoted(vhost)}. {cure}")
+
+
+def _check_is_absent(client: Client, cluster: Cluster, vhost: str) -> None:
+    try:
+        client.rows("policies", vhost)
+    except NotFoundError:
+        return
+    except NotAllowedError:
+        pass
+    raise _no_access(cluster, vhost)
+
+
+def _add(resources: dict[Key, Resource], kind: Kind, connection: str, row: Row) -> None:
+    resource = kind.from_wire(connection, row)
+    if resource is None:
+        return
+    if kind is BINDING:
+        twin = resources.get(resource.key)
+        keys = [*(twin.facts["properties_keys"] if twin else ()), *resource.facts["properties_keys"]]
+        is_internal = _is_internal(resources, source_of(resource)) or _is_internal(
+            resources, destination_of(resource)
+        )
+        if twin or is_internal:
+            resource = replace(resource, facts={"properties_keys": keys, "internal": is_internal})
+    resources[resource.key] = resource
+
+
+def _is_internal(resources: dict[Key, Resource], end: Key) -> bool:
+    """The built-in exchanges belong to the broker, but their bindings are the user's."""
+    if end.kind == "exchange" and end.name.startswith("amq."):
+        return False
+    return end in resources and KINDS[end.kind].is_brokers_own(resources[end])

@@ -1,0 +1,60 @@
+"""One broker for the length of a run."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from rabbit_setup._management.client import Client
+from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot
+from rabbit_setup._management.target import Target
+from rabbit_setup._model.connection import DEFAULT_CONNECTION
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.snapshot import Cluster, Snapshot
+from rabbit_setup._model.text import quoted
+
+if TYPE_CHECKING:
+    from rabbit_setup._amqp.connection import Connection
+
+
+class Session:
+    """`connection` is the name that the keys of its objects carry."""
+
+    def __init__(self, target: Target, connection: str = DEFAULT_CONNECTION) -> None:
+        self.client = Client(target)
+        self.connection = connection
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return read_cluster(self.client)
+
+    @cached_property
+    def _ports(self) -> dict[str, int]:
+        return read_ports(self.client)
+
+    def snapshot(self, vhosts: Collection[str]) -> Snapshot:
+        return read_snapshot(self.client, self.connection, self.cluster, vhosts)
+
+    def open_amqp(self, vhost: str, purpose: str) -> "Connection":
+        """Raises BrokerError if there is no access, or if the address leads to another cluster."""
+        from rabbit_setup._amqp.connection import Connection
+        from rabbit_setup._amqp.endpoint import Endpoint
+
+        target, cluster = self.client.target, self.cluster
+        url = target.amqp_url_for(vhost, {} if target.amqp_url else self._ports)
+        files = {"ca_file": target.ca_file, "cert_file": target.cert_file, "key_file": target.key_file}
+        endpoint = Endpoint(url, **files) if url.startswith("amqps:") else Endpoint(url)
+        connection = Connection(endpoint, name=f"rabbit-setup {purpose}", timeout=target.timeout)
+        found = str(connection.server_properties.get("cluster_name"))
+        if found != cluster.name:
+            connection.close()
+            raise BrokerError(
+                f"{endpoint} is the cluster {quoted(found)}, but {target.url} is {quoted(cluster.name)}. "
+                "Give the right address with --amqp-url."
+            )
+        return connection

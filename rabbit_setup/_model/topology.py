@@ -1,0 +1,142 @@
+"""What a set of files declares."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.diagnostic import Diagnostic
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.located import Span
+from rabbit_setup._model.resource import Key, Origin, Resource, Resources
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.version import Version
+
+EVERY_SECTION = "*"
+
+
+def matches_glob(glob: str, name: str) -> bool:
+    """Only `*` and `?` are special: brackets are common in names."""
+    from fnmatch import fnmatchcase
+
+    return fnmatchcase(name, glob.replace("[", "[[]"))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`owns` and `ignore`, as globs by section. `all` is `{"*": ["*"]}`."""
+
+    owns: Mapping[str, list[str]] = field(default_factory=dict)
+    ignore: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def ignores(self, section: str, name: str) -> bool:
+        return _is_listed(self.ignore, section, name)
+
+    def covers(self, section: str, name: str) -> bool:
+        return _is_listed(self.owns, section, name) and not self.ignores(section, name)
+
+
+def _is_listed(globs: Mapping[str, list[str]], section: str, name: str) -> bool:
+    return EVERY_SECTION in globs or any(matches_glob(glob, name) for glob in globs.get(section, ()))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """What `retry` or `error_queue` asked for on one queue."""
+
+    delays: tuple[int, ...]
+    """Milliseconds. Empty for `error_queue: true`."""
+    via_policy: bool
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Source:
+    """The bytes of one file."""
+
+    data: bytes = field(repr=False)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Split where YAML counts a new line. They may hold secrets."""
+        text = self.data.decode(json.detect_encoding(self.data), errors="replace")
+        return re.split("\r\n|[\r\n\x85\u2028\u2029]", text)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Declared:
+    """Resources, and all else that the files say.
+
+    What is no broker object (`alerts`, `workers`, `routes`, `consume`) is in its resource's `origin.body`.
+    """
+
+    resources: Resources
+    connections: Mapping[str, Connection] = field(default_factory=dict)
+    """The connections in use."""
+    root_scope: Scope = field(default_factory=Scope)
+    scopes: Mapping[Key, Scope] = field(default_factory=dict)
+    """By vhost."""
+    ladders: Mapping[Key, Ladder] = field(default_factory=dict)
+    """By work queue."""
+    rabbitmq: Version | None = None
+    root: Origin = field(default_factory=lambda: Origin(Span("", 1, 1)))
+    """The merged document, for `budgets` and the like."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """What loading found. With errors among them, the faulty parts are left out of `resources`."""
+    is_whole: bool = True
+    """False if a file could not be read at all, so that what seems missing may be declared there."""
+
+    def of_kind(self, kind: str) -> Iterator[Resource]:
+        return (resource for key, resource in self.resources.items() if key.kind == kind)
+
+    def setting(self, key: Key, name: str, default: Any = None) -> Any:
+        """A key of a declared object's entry in the file, such as a queue's `alerts`."""
+        origin = self.resources[key].origin
+        return origin.body.get(name, default) if origin and origin.body else default
+
+    def narrowed(self, connection: str | None = None, vhost: str | None = None) -> "Declared":
+        """Only one connection, or only one vhost with the users that have permissions in it."""
+        if connection is None and vhost is None:
+            return self
+        if connection is not None and connection not in self.connections:
+            known = listed(map(quoted, self.connections))
+            raise UsageError(f"The files use no connection {quoted(connection)}. They use {known}.")
+        kept = {key: r for key, r in self.resources.items() if connection in (None, key.connection)}
+        if vhost is not None:
+            users = {(k.connection, k.name) for k in kept if k.kind == "permission" and k.vhost == vhost}
+            known = listed(dict.fromkeys(quoted(key.name) for key in kept if key.kind == "vhost"))
+            kept = {
+                key: resource
+                for key, resource in kept.items()
+                if key.vhost == vhost or (key.kind == "user" and (key.connection, key.name) in users)
+            }
+            if not kept:
+                raise UsageError(
+                    f"The files declare no vhost {quoted(vhost)}. They declare {known or 'none'}."
+                )
+        in_use = {key.connection for key in kept} | {connection}
+        return replace(
+            self,
+            resources=kept,
+            connections={name: value for name, value in self.connections.items() if name in in_use},
+            root_scope=self.root_scope if vhost is None else Scope(),
+            scopes={key: scope for key, scope in self.scopes.items() if key in kept},
+            ladders={key: ladder for key, ladder in self.ladders.items() if key in kept},
+        )
+
+
+class Topology:
+    """What `load` returns. Pass it to `lint`, `route` or `Broker.plan`. Equal if the objects are equal."""
+
+    def __init__(self, declared: Declared) -> None:
+        self._declared = declared
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self._declared.resources == other._declared.resources
+
+    def __repr__(self) -> str:
+        return f"<Topology of {len(self._declared.resources)} objects>"

@@ -1,0 +1,1 @@
+"""From declared and live resources to a plan. No I/O."""

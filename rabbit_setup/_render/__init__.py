@@ -1,0 +1,1 @@
+"""Findings, plans and topologies as text for people and programs."""

@@ -1,0 +1,1 @@
+"""Which policy applies to an object, and where a message goes. No I/O."""

@@ -1,0 +1,63 @@
+"""The broker's regular expressions: PCRE, unanchored, over bytes."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from functools import lru_cache
+
+_POSIX_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "space": r"\s",
+    "word": r"\w",
+    "xdigit": "0-9a-fA-F",
+}
+_PCRE_ONLY = re.compile(r"\\Q(?P<literal>.*?)(?:\\E|\Z)|\\.|\[:(?P<posix>\w+):\]|\(\?<(?![=!])", re.DOTALL)
+
+
+def escape(text: str) -> str:
+    """A pattern that matches the text and reads like it."""
+    return re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
+
+
+def exactly(names: Iterable[str]) -> str:
+    """The pattern that matches these names and no other."""
+    choices = sorted(set(map(escape, names)))
+    return f"^({'|'.join(choices)})$" if len(choices) > 1 else f"^{''.join(choices)}$"
+
+
+def from_glob(glob: str) -> str:
+    return escape(glob).replace(r"\*", ".*").replace(r"\?", ".")
+
+
+def _in_python(match: re.Match[str]) -> str:
+    if match["literal"] is not None:
+        return escape(match["literal"])
+    if match["posix"]:
+        # Python would misread a class that is left as it is; this escape makes it refuse.
+        return _POSIX_CLASSES.get(match["posix"], r"\p")
+    return {r"\z": r"\Z", "(?<": "(?P<"}.get(match[0], match[0])
+
+
+@lru_cache(maxsize=4096)
+def compiled(pattern: str) -> re.Pattern[bytes] | None:
+    """None if Python cannot read it. The broker may still take it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return re.compile(_PCRE_ONLY.sub(_in_python, pattern).encode())
+    except (re.error, RecursionError, OverflowError):
+        return None
+
+
+def matches(pattern: str, name: str) -> bool:
+    """False also where the pattern cannot be read; ask `compiled` to tell the two apart."""
+    expression = compiled(pattern)
+    return expression is not None and expression.search(name.encode()) is not None
+
+
+def permits(pattern: str, name: str) -> bool:
+    """In a permission, unlike a policy, the empty pattern matches nothing."""
+    return bool(pattern) and matches(pattern, name or "amq.default")
