@@ -17,37 +17,90 @@ if TYPE_CHECKING:
         RabbitSetupError,
         RefusedError,
         TopologyError,
+        UsageError,
     )
     from rabbit_setup._model.plan import Plan
     from rabbit_setup._model.topology import Topology
+    from rabbit_setup._runtime.errors import Park, PublishError, Retry, SpoolError, Stop, WorkerError
+    from rabbit_setup._runtime.events import Event
+    from rabbit_setup._runtime.message import Message
+    from rabbit_setup._runtime.patterns.chain import Chain
+    from rabbit_setup._runtime.patterns.dispatcher import Dispatcher
+    from rabbit_setup._runtime.patterns.idempotent import Idempotent
+    from rabbit_setup._runtime.patterns.processors import after_each, log_handled
+    from rabbit_setup._runtime.publishing.async_publisher import AsyncPublisher
+    from rabbit_setup._runtime.publishing.publisher import Publisher
+    from rabbit_setup._runtime.publishing.reports import Outage, Receipt
+    from rabbit_setup._runtime.working.async_worker import AsyncWorker
+    from rabbit_setup._runtime.working.worker import Worker
 
 _HOMES = {
+    "AsyncPublisher": "_runtime.publishing.async_publisher",
+    "AsyncWorker": "_runtime.working.async_worker",
     "Broker": "_api.broker",
     "BrokerError": "_model.errors",
+    "Chain": "_runtime.patterns.chain",
     "Diagnostic": "_model.diagnostic",
+    "Dispatcher": "_runtime.patterns.dispatcher",
+    "Event": "_runtime.events",
+    "Idempotent": "_runtime.patterns.idempotent",
+    "Message": "_runtime.message",
+    "Outage": "_runtime.publishing.reports",
+    "Park": "_runtime.errors",
     "PartialApplyError": "_model.errors",
     "Plan": "_model.plan",
+    "PublishError": "_runtime.errors",
+    "Publisher": "_runtime.publishing.publisher",
     "RabbitSetupError": "_model.errors",
+    "Receipt": "_runtime.publishing.reports",
     "RefusedError": "_model.errors",
+    "Retry": "_runtime.errors",
+    "SpoolError": "_runtime.errors",
+    "Stop": "_runtime.errors",
     "Topology": "_model.topology",
     "TopologyError": "_model.errors",
+    "UsageError": "_model.errors",
+    "Worker": "_runtime.working.worker",
+    "WorkerError": "_runtime.errors",
+    "after_each": "_runtime.patterns.processors",
     "lint": "_api.files",
     "load": "_api.files",
+    "log_handled": "_runtime.patterns.processors",
     "route": "_api.routes",
 }
 
 __all__ = [
+    "AsyncPublisher",
+    "AsyncWorker",
     "Broker",
     "BrokerError",
+    "Chain",
     "Diagnostic",
+    "Dispatcher",
+    "Event",
+    "Idempotent",
+    "Message",
+    "Outage",
+    "Park",
     "PartialApplyError",
     "Plan",
+    "PublishError",
+    "Publisher",
     "RabbitSetupError",
+    "Receipt",
     "RefusedError",
+    "Retry",
+    "SpoolError",
+    "Stop",
     "Topology",
     "TopologyError",
+    "UsageError",
+    "Worker",
+    "WorkerError",
+    "after_each",
     "lint",
     "load",
+    "log_handled",
     "route",
 ]
 

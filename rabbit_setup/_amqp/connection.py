@@ -2,8 +2,9 @@
 
 import ssl
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -12,11 +13,14 @@ from pika.adapters.select_connection import IOLoop
 from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
 
 from rabbit_setup._amqp.endpoint import Endpoint
-from rabbit_setup._amqp.errors import UnavailableError
+from rabbit_setup._amqp.errors import LoginRefusedError, UnavailableError
 from rabbit_setup._amqp.transport import Transport
 from rabbit_setup._model.text import printable
 
 T = TypeVar("T")
+
+_GLANCE_SECONDS = 0.1
+_LOGIN_REFUSALS = ("the broker answered 403", "the broker answered 530")
 
 
 class Connection:
@@ -60,7 +64,8 @@ class Connection:
         return self._failure is None
 
     def error(self) -> UnavailableError:
-        return UnavailableError(f"AMQP connection to {self.endpoint}: {self._failure or 'it is closing'}")
+        kind = LoginRefusedError if (self._failure or "").startswith(_LOGIN_REFUSALS) else UnavailableError
+        return kind(f"AMQP connection to {self.endpoint}: {self._failure or 'it is closing'}")
 
     def close(self) -> None:
         """Close politely if the broker lets us. Whatever is unacknowledged returns to its queue."""
@@ -114,6 +119,15 @@ class Connection:
             silence = f"no answer within {self.timeout:g} s"
             self.abort(f"blocked by an alarm ({self.alarm})" if self.alarm else silence)
             raise self.error() from None
+
+    def outlast_alarm(self, promise: Future[Any], keep_waiting: Callable[[], bool]) -> None:
+        """Give the promise its usual time, not counting the time that an alarm lasts."""
+        deadline = time.monotonic() + self.timeout
+        while not wait([promise], _GLANCE_SECONDS).done and time.monotonic() < deadline:
+            if self.alarm:
+                if not keep_waiting():
+                    return
+                deadline = time.monotonic() + self.timeout
 
     def _fail(self, reason: str) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import copy
 import os
 import ssl
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import pika
@@ -45,6 +46,17 @@ class Endpoint:
         parameters.socket_timeout = parameters.stack_timeout = timeout
         parameters.max_inbound_message_body_size = _LARGEST_BODY
         return parameters
+
+
+def endpoints(
+    urls: str | Sequence[str], ca_file: File | None, cert_file: File | None, key_file: File | None
+) -> list[Endpoint]:
+    if not urls:
+        raise UsageError(f"Give at least one AMQP URL, in the form {_FORM}.")
+    return [
+        Endpoint(url, ca_file=ca_file, cert_file=cert_file, key_file=key_file)
+        for url in ([urls] if isinstance(urls, str) else urls)
+    ]
 
 
 def _parse(url: str) -> pika.URLParameters:

@@ -2,6 +2,7 @@
 
 BrokerError
 ├── UnavailableError        the connection failed, closed or did not answer in time
+│   └── LoginRefusedError
 └── DeniedError             the broker said no, and the connection is still good
     ├── NotFoundError
     ├── AccessRefusedError
@@ -17,6 +18,10 @@ from rabbit_setup._model.text import printable
 
 class UnavailableError(BrokerError):
     """The connection failed, closed or did not answer in time. What was in flight may have arrived."""
+
+
+class LoginRefusedError(UnavailableError):
+    """The user, the password or the vhost is wrong."""
 
 
 class DeniedError(BrokerError):

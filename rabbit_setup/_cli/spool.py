@@ -1,0 +1,109 @@
+"""`spool list|drain|discard`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rabbit_setup._cli.amqp_options import AmqpOptions
+from rabbit_setup._cli.options import TextOrJson, with_option_groups
+from rabbit_setup._cli.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, print_json, say
+from rabbit_setup._model.errors import RabbitSetupError
+from rabbit_setup._model.text import counted, listed, printable, quoted
+
+if TYPE_CHECKING:
+    from rabbit_setup._runtime.publishing.spool import Entry, Spool
+
+command = typer.Typer(
+    help="Look at and empty a publisher's spool.\n\nExample: rabbit-setup spool list spool/"
+)
+
+Folder = Annotated[Path, typer.Argument(help="The folder that the publisher has as its spool.")]
+
+
+@command.command("list")
+def list_entries(folder: Folder, output_format: TextOrJson = "text") -> None:
+    """Show what waits in the spool, and what a broker refused.
+
+    Example: rabbit-setup spool list spool/ --format json
+    """
+    spool = _existing(folder)
+    depth = spool.depth()
+    if output_format == "json":
+        print_json({**depth._asdict(), "entries": list(map(_row, spool.entries()))})
+        return
+    for row in map(_row, spool.entries()):
+        place = ", ".join(f"{part} {quoted(row[part])}" for part in ("vhost", "exchange", "routing_key"))
+        print(f"{row['entry']:>6}  {row['published']}  {place}, {counted(row['bytes'], 'byte')}")
+        if row["refusal"]:
+            print(f"        set aside: {printable(row['refusal'])}")
+    print(f"{depth.waiting:,} waiting, {depth.set_aside:,} set aside.")
+
+
+@command.command()
+@with_option_groups
+def drain(
+    folder: Folder,
+    broker: AmqpOptions,
+    retry_refused: Annotated[
+        bool, typer.Option("--retry-refused", help="Also try what was set aside.")
+    ] = False,
+) -> int:
+    """Send what waits for the broker's vhost. Exits 0 only if the spool is then empty.
+
+    Example: rabbit-setup spool drain spool/ --amqp-url amqp://app:secret@mq.example.com/media
+    """
+    from rabbit_setup._amqp.endpoint import Endpoint
+    from rabbit_setup._runtime.publishing.publisher import Publisher
+
+    spool, urls = _existing(folder), broker.urls()
+    vhosts = {Endpoint(url).vhost for url in urls}
+    for vhost in vhosts if retry_refused else ():
+        spool.restore_set_aside(vhost)
+    with Publisher(urls, spool=folder, **broker.connection_options()) as publisher:
+        count = publisher.drain()
+    depth = spool.depth()
+    print(f"Sent {counted(count, 'message')}. {depth.waiting:,} waiting, {depth.set_aside:,} set aside.")
+    if others := {entry.vhost for entry in spool.entries()} - vhosts:
+        say(f"Some are for other vhosts ({listed(map(quoted, sorted(others)))}). Drain each with --vhost.")
+    if depth.set_aside:
+        say("`spool list` says why they were refused. Cure that, and drain with --retry-refused.")
+    return 0 if not any(depth) else EXIT_PARTLY_APPLIED if count else EXIT_FAILED
+
+
+@command.command()
+def discard(
+    folder: Folder,
+    entries: Annotated[list[int], typer.Argument(min=1, max=2**63 - 1, help="Numbers from `spool list`.")],
+) -> None:
+    """Delete entries that were set aside, for good.
+
+    Example: rabbit-setup spool discard spool/ 17 18
+    """
+    _existing(folder).discard_set_aside(set(entries))
+    print(f"Discarded {counted(len(set(entries)), 'message')}.")
+
+
+def _existing(folder: Path) -> "Spool":
+    from rabbit_setup._runtime.publishing.spool import FILE_NAME, Spool
+
+    if not (folder / FILE_NAME).is_file():
+        raise RabbitSetupError(
+            f"{printable(str(folder))} is no spool. Give the folder that holds {FILE_NAME}."
+        )
+    return Spool(folder)
+
+
+def _row(entry: "Entry") -> dict[str, Any]:
+    message = entry.message
+    return {
+        "entry": entry.id,
+        "published": datetime.fromtimestamp(message.properties.timestamp or 0, UTC).isoformat(),
+        "vhost": entry.vhost,
+        "exchange": message.exchange,
+        "routing_key": message.routing_key,
+        "message_id": message.properties.message_id,
+        "bytes": len(message.body),
+        "refusal": entry.refusal,
+    }

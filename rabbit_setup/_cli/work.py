@@ -1,0 +1,141 @@
+"""`work`."""
+
+import logging
+import pkgutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rabbit_setup._cli.amqp_options import AmqpOptions, log_to_stderr
+from rabbit_setup._cli.options import seconds, with_option_groups
+from rabbit_setup._cli.output import say
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
+from rabbit_setup._model.text import printable, quoted
+from rabbit_setup._model.units import parse_size
+
+if TYPE_CHECKING:
+    from rabbit_setup._runtime.working.settings import WorkerOptions
+
+_ENDINGS = {
+    "max_messages": "it has handled --max-messages",
+    "time_limit": "--time-limit has passed",
+    "memory_limit": "it is over --memory-limit",
+    "idle_timeout": "no message came within --idle-timeout",
+    "stopped": "it was asked to stop",
+}
+
+
+def _option(metavar: str, help: str, **limits: Any) -> object:
+    return typer.Option(metavar=metavar, help=help, **limits)
+
+
+@dataclass(frozen=True)
+class WorkFlags:
+    max_messages: Annotated[int | None, _option("N", "Leave after this many messages.", min=1)] = None
+    time_limit: Annotated[str | None, _option("DURATION", "Take no message after this long.")] = None
+    memory_limit: Annotated[str | None, _option("SIZE", "Leave once the process is larger.")] = None
+    idle_timeout: Annotated[str | None, _option("DURATION", "Leave after this long without a message.")] = (
+        None
+    )
+    concurrency: Annotated[int, _option("N", "Messages to handle at once.", min=1)] = 1
+    prefetch: Annotated[int | None, _option("N", "Messages to hold for each queue.", min=1)] = None
+    retry_on: Annotated[
+        list[str] | None, _option("CLASS", "Retry on this, instead of on timeouts and connection errors.")
+    ] = None
+    stop_on: Annotated[
+        list[str] | None, _option("CLASS", "Requeue and exit 1 on this: app:DatabaseGone.")
+    ] = None
+    max_attempts: Annotated[int | None, _option("N", "Park after this many attempts.", min=1)] = None
+    park_to: Annotated[
+        tuple[str, str] | None, _option("EXCHANGE KEY", "For a hand-written dead-letter loop: park there.")
+    ] = None
+    processor: Annotated[list[str] | None, _option("MODULE:NAME", "Wrap the handler; outermost first.")] = (
+        None
+    )
+
+    def options(self) -> "WorkerOptions":
+        options: WorkerOptions = {
+            "max_messages": self.max_messages,
+            "time_limit": seconds(self.time_limit, "--time-limit") if self.time_limit else None,
+            "memory_limit": _size(self.memory_limit) if self.memory_limit else None,
+            "idle_timeout": seconds(self.idle_timeout, "--idle-timeout") if self.idle_timeout else None,
+            "concurrency": self.concurrency,
+            "prefetch": self.prefetch,
+            "stop_on": tuple(map(_exception_class, self.stop_on or ())),
+            "max_attempts": self.max_attempts,
+            "park_to": self.park_to,
+            "processors": list(map(_imported, self.processor or ())),
+        }
+        if self.retry_on:
+            options["retry_on"] = tuple(map(_exception_class, self.retry_on))
+        return options
+
+
+@with_option_groups
+def command(
+    handler: Annotated[str, typer.Argument(metavar="MODULE:HANDLER", help="Found from the current folder.")],
+    flags: WorkFlags,
+    broker: AmqpOptions,
+    queue: Annotated[list[str] | None, _option("NAME", "The queue; repeat it in order of priority.")] = None,
+    metrics_port: Annotated[
+        int | None, _option("PORT", "Serve Prometheus metrics.", min=1, max=65535)
+    ] = None,
+    metrics_host: Annotated[str, _option("ADDRESS", "Where to listen for that.")] = "127.0.0.1",
+) -> None:
+    """Run a handler, plain or async, on a queue's messages. SIGTERM finishes those in hand.
+
+    Example: rabbit-setup work app.pictures:handle --queue thumbnails --sandbox --vhost media --time-limit 5m
+    """
+    import asyncio
+
+    from rabbit_setup._runtime.patterns.chain import Chain
+    from rabbit_setup._runtime.working.async_worker import AsyncWorker
+    from rabbit_setup._runtime.working.handlers import is_async
+    from rabbit_setup._runtime.working.worker import Worker
+
+    sys.path.insert(0, str(Path.cwd()))
+    function = _imported(handler)
+    queues = queue or (function.queues if isinstance(function, Chain) else None)
+    if not queues:
+        raise UsageError("Name the queue with --queue.")
+    options: WorkerOptions = {**flags.options(), **broker.connection_options(), "metrics": bool(metrics_port)}
+    worker = (AsyncWorker if is_async(function) else Worker)(broker.urls(), queues, function, **options)
+    if metrics_port:
+        _serve_metrics(metrics_host, metrics_port)
+    log_to_stderr(logging.INFO)
+    ending = asyncio.run(worker.run()) if isinstance(worker, AsyncWorker) else worker.run()
+    say(f"The worker has ended: {_ENDINGS[ending]}.")
+
+
+def _imported(name: str) -> Any:
+    if ".py:" in name or "/" in name or not ({":", "."} & set(name)):
+        raise UsageError(f"Write {quoted(name)} as module:name, such as app.pictures:handle.")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RabbitSetupError(f"Cannot load {quoted(name)}: {printable(str(error))}") from None
+
+
+def _exception_class(name: str) -> Any:
+    return _imported(f"builtins:{name}" if name.isidentifier() else name)
+
+
+def _size(text: str) -> int:
+    size = parse_size(text)
+    if size is None:
+        raise UsageError(f"--memory-limit takes a size such as 500MB or 1GiB, not {quoted(text)}.")
+    return size
+
+
+def _serve_metrics(host: str, port: int) -> None:
+    from prometheus_client import start_http_server
+
+    try:
+        start_http_server(port, host)
+    except OSError as error:
+        raise RabbitSetupError(
+            f"Cannot serve metrics on {printable(host)}:{port}: {error.strerror}"
+        ) from None

@@ -1,0 +1,37 @@
+"""Bodies as bytes, text or JSON, with or without the envelope."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+JSON = "application/json"
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+_ENVELOPE_HEADERS = {"date", "exchange", "routingkey"}
+
+
+def encode_body(body: object) -> tuple[bytes, str]:
+    """The bytes and their content type. Raises ValueError for what has no such form."""
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body), "application/octet-stream"
+    if isinstance(body, str):
+        return body.encode(), "text/plain"
+    try:
+        return _ENCODER.encode(body).encode(), JSON
+    except (TypeError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+def in_envelope(body: object, exchange: str, routing_key: str) -> object:
+    """Only JSON is wrapped."""
+    if isinstance(body, bytes | bytearray | memoryview | str):
+        return body
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"headers": {"date": date, "exchange": exchange, "routingkey": routing_key}, "body": body}
+
+
+def out_of_envelope(document: Any) -> Any:
+    match document:
+        case {"headers": dict(headers), "body": body} if headers.keys() >= _ENVELOPE_HEADERS:
+            return body
+    return document

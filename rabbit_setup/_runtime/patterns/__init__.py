@@ -1,0 +1,1 @@
+"""Handlers and processors that teams would otherwise each write."""

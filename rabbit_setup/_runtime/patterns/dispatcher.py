@@ -1,0 +1,70 @@
+"""A handler for each type of message."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from rabbit_setup._amqp import header_names
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._runtime.bodies import out_of_envelope
+from rabbit_setup._runtime.errors import Park
+from rabbit_setup._runtime.events import Event, declaration_of, event_from
+from rabbit_setup._runtime.message import Message
+from rabbit_setup._runtime.options import require_positive
+from rabbit_setup._runtime.working.handlers import Router
+from rabbit_setup._runtime.working.outcomes import Errors, Policy, checked_errors
+
+F = TypeVar("F", bound=Callable[[Any, Message], object])
+
+
+class _Route(NamedTuple):
+    kind: type[Event]
+    handler: Callable[[Any, Message], object]
+    overrides: dict[str, Any]
+
+
+class Dispatcher(Router):
+    """A worker's handler that picks a function by the message's type, and gives it the `Event`."""
+
+    def __init__(self) -> None:
+        self._routes: dict[str | None, _Route] = {}
+
+    def on(
+        self,
+        kind: type[Event],
+        *,
+        retry_on: Errors | None = None,
+        stop_on: Errors | None = None,
+        max_attempts: int | None = None,
+    ) -> Callable[[F], F]:
+        """A decorator for `function(event, message)`. An option replaces the worker's, for this type."""
+        name = declaration_of(kind).type
+        require_positive(max_attempts=max_attempts)
+        overrides: dict[str, Any] = {"max_attempts": max_attempts} if max_attempts else {}
+        for option, errors in {"retry_on": retry_on, "stop_on": stop_on}.items():
+            if errors is not None:
+                overrides[option] = checked_errors(option, errors)
+
+        def register(handler: F) -> F:
+            if name in self._routes:
+                raise UsageError(f"The type {quoted(name)} already has a handler.")
+            self._routes[name] = _Route(kind, handler, overrides)
+            return handler
+
+        return register
+
+    def __call__(self, message: Message) -> object:
+        route = self._routes.get(message.type)
+        if route is None:
+            found = "has no type" if message.type is None else f"has the type {quoted(message.type)}"
+            raise Park(f"The message {found}, and there are handlers for: {listed(map(str, self._routes))}.")
+        version = message.headers.get(header_names.VERSION, 1)
+        return route.handler(event_from(route.kind, out_of_envelope(message.json()), version), message)
+
+    def _handlers(self) -> Iterable[Callable[..., object]]:
+        return [route.handler for route in self._routes.values()]
+
+    def _policy(self, message: Message, default: Policy) -> Policy:
+        route = self._routes.get(message.type)
+        return replace(default, **route.overrides) if route else default

@@ -1,0 +1,100 @@
+"""A publisher's background thread: it drains the spool and reports outages, so no publish waits for that."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from queue import Empty, SimpleQueue
+
+from rabbit_setup._amqp.errors import UnavailableError
+from rabbit_setup._model.text import counted
+from rabbit_setup._runtime.errors import SpoolError
+from rabbit_setup._runtime.options import log
+from rabbit_setup._runtime.publishing.draining import Drainer
+from rabbit_setup._runtime.publishing.link import Link
+from rabbit_setup._runtime.publishing.reports import Outage
+from rabbit_setup._runtime.publishing.settings import Settings
+
+_ROUND_SECONDS = 1.0
+
+
+class Keeper:
+    def __init__(self, links: list[Link], settings: Settings) -> None:
+        self._links = links
+        self._settings = settings
+        self.drainer = settings.spool and Drainer(settings.spool, links, settings.timeout)
+        self._lock = threading.Lock()
+        self._outage: Outage | None = None
+        self._notices: SimpleQueue[Outage | None] = SimpleQueue()
+        self._is_stopping = False
+        self._spool_trouble = ""
+        self._thread = threading.Thread(target=self._run, name="publisher keeper", daemon=True)
+        self._thread.start()
+
+    def count_missed(self, count: int, reason: UnavailableError) -> None:
+        """The first broker did not take these messages. That begins an outage, unless one is under way."""
+        with self._lock:
+            if self._outage:
+                self._outage = replace(self._outage, count=self._outage.count + count)
+            else:
+                self._outage = Outage(str(reason), datetime.now(UTC), None, count)
+                self._notices.put(self._outage)
+
+    def stop_soon(self) -> None:
+        """Takes no lock, so the garbage collector may call it."""
+        self._is_stopping = True
+        self._notices.put(None)
+
+    def join(self) -> None:
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while not self._is_stopping:
+                self._with_spool(self._drain)
+                self._with_spool(self._end_outage)
+                self._give_notices(_ROUND_SECONDS)
+            self._with_spool(self._end_outage)
+            self._give_notices(0)
+        finally:
+            for link in self._links:
+                link.close()
+
+    def _with_spool(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except SpoolError as error:
+            if str(error) != self._spool_trouble:
+                log.error("%s", error)
+            self._spool_trouble = str(error)
+
+    def _drain(self) -> None:
+        spool, metrics = self._settings.spool, self._settings.metrics
+        if self.drainer:
+            self.drainer.drain_what_is_due(lambda: not self._is_stopping)
+        if spool and metrics:
+            metrics.spool_depth(str(spool.folder), **spool.depth()._asdict())
+
+    def _end_outage(self) -> None:
+        """It is over when the first broker is back and has been given the backlog."""
+        first, spool, outage = self._links[0], self._settings.spool, self._outage
+        if not outage or first.failure or (spool and spool.has_waiting(first.endpoint.vhost, due_by=0)):
+            return
+        with self._lock:
+            if self._outage is outage:
+                self._outage = None
+                self._notices.put(replace(outage, ended=datetime.now(UTC)))
+                log.info("%s is back. It missed %s.", first.endpoint, counted(outage.count, "message"))
+
+    def _give_notices(self, wait: float) -> None:
+        with suppress(Empty):
+            while True:
+                notice = self._notices.get(timeout=wait)
+                wait = 0
+                if notice and self._settings.on_fallback:
+                    try:
+                        self._settings.on_fallback(notice)
+                    except Exception:
+                        log.exception("on_fallback failed")

@@ -1,0 +1,26 @@
+"""What a publisher tells its caller."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+Status = Literal["confirmed", "spooled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """The message is safe: with a broker, or on disk until one is back."""
+
+    status: Status
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A time in which the first broker took no messages. `on_fallback` gets its beginning and its end."""
+
+    reason: str
+    began: datetime
+    ended: datetime | None
+    count: int
+    """The messages so far that the first broker did not take."""

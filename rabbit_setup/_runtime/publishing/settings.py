@@ -1,0 +1,49 @@
+"""A publisher's options, checked."""
+
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+from rabbit_setup._amqp.endpoint import File, endpoints
+from rabbit_setup._runtime.metrics import shared_metrics
+from rabbit_setup._runtime.options import require_positive
+from rabbit_setup._runtime.publishing.reports import Outage
+from rabbit_setup._runtime.publishing.spool import DEFAULT_LIMIT, Spool
+
+
+class PublisherOptions(TypedDict, total=False):
+    spool: File | None
+    spool_limit: int
+    timeout: float
+    on_fallback: Callable[[Outage], object] | None
+    envelope: bool
+    name: str | None
+    metrics: bool
+    ca_file: File | None
+    cert_file: File | None
+    key_file: File | None
+
+
+class Settings:
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        *,
+        spool: File | None = None,
+        spool_limit: int = DEFAULT_LIMIT,
+        timeout: float = 5,
+        on_fallback: Callable[[Outage], object] | None = None,
+        envelope: bool = False,
+        name: str | None = None,
+        metrics: bool = False,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
+    ) -> None:
+        require_positive(timeout=timeout or 0, spool_limit=spool_limit or 0)
+        self.endpoints = endpoints(urls, ca_file, cert_file, key_file)
+        self.spool = None if spool is None else Spool(spool, spool_limit)
+        self.timeout = timeout
+        self.on_fallback = on_fallback
+        self.envelope = envelope
+        self.name = name
+        self.metrics = shared_metrics() if metrics else None

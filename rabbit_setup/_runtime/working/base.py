@@ -1,0 +1,55 @@
+"""What Worker and AsyncWorker share."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Unpack
+
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._runtime.errors import Stop
+from rabbit_setup._runtime.working.handlers import Handler
+from rabbit_setup._runtime.working.run import Run
+from rabbit_setup._runtime.working.settings import Settings, WorkerOptions
+from rabbit_setup._runtime.working.signals import stopping_on_signals
+
+
+class BaseWorker:
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        queues: str | Sequence[str],
+        handler: Handler,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        self._settings = Settings(urls, queues, handler, **options)
+        self._run: Run | None = None
+        self._is_stop_wanted = False
+
+    def stop(self) -> None:
+        """Have `run` finish the messages in hand and return. Any thread, handler or signal may call it."""
+        self._is_stop_wanted = True
+        if run := self._run:
+            run.stop()
+
+    @contextmanager
+    def _running(self) -> Iterator[Run]:
+        if self._run:
+            raise UsageError("This worker is already running. For more at once, raise its concurrency.")
+        self._run = Run(self._settings)
+        try:
+            if self._is_stop_wanted:
+                self._run.stop()
+            with stopping_on_signals(self.stop):
+                yield self._run
+        finally:
+            self._run, self._is_stop_wanted = None, False
+
+
+def require_finished(result: object) -> None:
+    """A handler that returns a coroutine or generator has not run, and an ack would lose its message."""
+    if inspect.iscoroutine(result):
+        result.close()
+    if inspect.isawaitable(result):
+        raise Stop("The handler returned something to await. Use AsyncWorker, and await it in the handler.")
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise Stop("The handler is a generator, so calling it does nothing. Remove its `yield`.")

@@ -1,0 +1,43 @@
+"""What a worker calls."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+
+from rabbit_setup._runtime.message import Message
+from rabbit_setup._runtime.working.outcomes import Policy
+
+Handler = Callable[[Message], object]
+Processor = Callable[[Message], AbstractContextManager[object] | AbstractAsyncContextManager[object]]
+
+
+class Router(ABC):
+    """A handler that passes each message to one of several, and has a say in how it is settled."""
+
+    @abstractmethod
+    def __call__(self, message: Message) -> object: ...
+
+    @abstractmethod
+    def _handlers(self) -> Iterable[Callable[..., object]]: ...
+
+    @abstractmethod
+    def _policy(self, message: Message, default: Policy) -> Policy: ...
+
+    def _next_queue(self, queue: str) -> str | None:
+        """Where a message goes once it is done in `queue`. Raises UsageError for a queue it cannot serve."""
+        return None
+
+
+def policy_for(handler: Handler, message: Message, default: Policy) -> Policy:
+    return handler._policy(message, default) if isinstance(handler, Router) else default
+
+
+def next_queue(handler: Handler, queue: str) -> str | None:
+    return handler._next_queue(queue) if isinstance(handler, Router) else None
+
+
+def is_async(handler: Callable[..., object]) -> bool:
+    if isinstance(handler, Router):
+        return any(map(is_async, handler._handlers()))
+    return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)

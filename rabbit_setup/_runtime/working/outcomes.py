@@ -1,0 +1,68 @@
+"""What becomes of a message whose handler has ended. No I/O."""
+
+import traceback
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from rabbit_setup._amqp.copies import Cause
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.secret import redact
+from rabbit_setup._runtime.errors import AlreadyHandled, Park, Retry, Stop
+
+Outcome = Literal["done", "duplicate", "retried", "parked", "requeued"]
+Errors = type[BaseException] | tuple[type[BaseException], ...]
+
+DEFAULT_RETRY_ON = (TimeoutError, ConnectionError)
+_MOST = 20_000  # characters that are searched for passwords; a copy carries fewer
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    retry_on: Errors
+    stop_on: Errors
+    max_attempts: int | None
+
+    def outcome(self, error: BaseException | None, attempt: int) -> Outcome:
+        """Of a group of exceptions, the gravest decides."""
+        if error is None:
+            return "done"
+        if isinstance(error, AlreadyHandled):
+            return "duplicate"
+        if isinstance(error, Park):
+            return "parked"
+        may_retry: Outcome = "parked" if self.max_attempts and attempt >= self.max_attempts else "retried"
+        if isinstance(error, Retry):
+            return may_retry
+        if isinstance(error, (Stop, KeyboardInterrupt, SystemExit, self.stop_on)):
+            return "requeued"
+        if isinstance(error, BaseExceptionGroup):
+            outcomes = {self.outcome(inner, attempt) for inner in error.exceptions}
+            return (
+                "requeued" if "requeued" in outcomes else "retried" if outcomes == {"retried"} else "parked"
+            )
+        return may_retry if isinstance(error, self.retry_on) else "parked"
+
+
+def checked_errors(name: str, errors: Errors) -> Errors:
+    """A mistake here would otherwise show only at the first failure."""
+    kinds = tuple(errors) if isinstance(errors, tuple | list | set) else (errors,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise UsageError(f"{name} takes exception classes, such as (TimeoutError,).")
+    return kinds
+
+
+def cause_of(error: BaseException) -> Cause:
+    kind = type(error)
+    is_well_known = kind.__module__ == "builtins" or kind.__module__.startswith("rabbit_setup.")
+    name = kind.__qualname__ if is_well_known else f"{kind.__module__}.{kind.__qualname__}"
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return Cause(
+        name,
+        redact(text[:_MOST]),
+        redact("".join(traceback.format_exception(error))[-_MOST:]),
+        datetime.now(UTC),
+    )

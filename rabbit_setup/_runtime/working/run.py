@@ -1,0 +1,171 @@
+"""One run of a worker, less the calling of handlers: that is all that differs between threads and asyncio."""
+
+import logging
+import threading
+import time
+
+from rabbit_setup._amqp import history
+from rabbit_setup._amqp.errors import DeniedError, UnavailableError
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.text import printable, quoted
+from rabbit_setup._runtime.errors import Park, Retry, Stop, WorkerError
+from rabbit_setup._runtime.message import Message, log_fields
+from rabbit_setup._runtime.options import log
+from rabbit_setup._runtime.working.budget import Budget, Ending
+from rabbit_setup._runtime.working.handlers import policy_for
+from rabbit_setup._runtime.working.outcomes import Outcome, cause_of
+from rabbit_setup._runtime.working.session import Session, Sessions
+from rabbit_setup._runtime.working.settings import Settings
+from rabbit_setup._runtime.working.settling import Job, Settler
+
+_GLANCE_SECONDS = 0.1
+_LOG_LEVELS = {"duplicate": logging.INFO, "retried": logging.WARNING}
+
+
+class Run:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._budget = Budget(settings.limits)
+        self._sessions = Sessions(settings)
+        self._settler = Settler(settings, lambda: not (self._is_stopped or self._budget.is_out_of_time()))
+        self._count_failures = history.rejections if settings.park_to else history.failures
+        self._taking = threading.Lock()
+        self._is_stopped = False
+        self._ending: Ending | None = None
+        self._failure: BaseException | None = None
+
+    def stop(self) -> None:
+        """Takes no lock, so a signal handler may call it."""
+        self._is_stopped = True
+
+    def fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.stop()
+
+    def next_job(self) -> Job | None:
+        """Wait for a message, connecting as needed. None when the run is over."""
+        with self._taking:
+            while not self._is_over():
+                if job := self._take(wait=True):
+                    return job
+                if self._budget.is_idle_too_long():
+                    self._ending = "idle_timeout"
+        return None
+
+    def job_at_hand(self) -> Job | None:
+        """The same, if it takes no waiting."""
+        if not self._taking.acquire(blocking=False):
+            return None
+        try:
+            return None if self._is_over() else self._take(wait=False)
+        finally:
+            self._taking.release()
+
+    def settles_at_once(self, job: Job, error: BaseException | None) -> bool:
+        return error is None and not self._settings.next_queues[job.subscription.queue]
+
+    def settle(self, job: Job, error: BaseException | None) -> None:
+        """Call it once for each job, with what its handler raised."""
+        settings, message = self._settings, job.message
+        seconds = time.perf_counter() - job.began
+        policy = (
+            policy_for(settings.handler, message, settings.policy) if error is not None else settings.policy
+        )
+        outcome = policy.outcome(error, message.attempt)
+        if outcome == "requeued":
+            assert error is not None
+            self.fail(_stop_error(message, error))
+        try:
+            outcome = self._settler.settle(job, outcome, error)
+        except DeniedError as refusal:
+            outcome, error = "requeued", refusal
+            self.fail(
+                WorkerError(
+                    f"A message is back in {quoted(message.queue)}, since its copy was refused. {refusal}"
+                )
+            )
+        except UnavailableError as loss:
+            outcome, error = "requeued", loss
+        self._budget.count_finished()
+        if error is not None:
+            _log(message, outcome, error)
+        if settings.metrics:
+            settings.metrics.handled(message.queue, message.type, outcome, seconds)
+
+    def close(self) -> None:
+        self.stop()
+        with self._taking:
+            self._sessions.close()
+
+    def result(self) -> Ending:
+        if self._failure:
+            raise self._failure
+        if self._ending and self._sessions.last_error and not self._sessions.has_worked:
+            raise WorkerError(f"No broker could be reached. {self._sessions.last_error}")
+        return self._ending or "stopped"
+
+    def _is_over(self) -> bool:
+        if not (self._is_stopped or self._ending):
+            self._ending = self._budget.spent()
+        return self._is_stopped or self._ending is not None
+
+    def _take(self, *, wait: bool) -> Job | None:
+        session = self._sessions.current
+        taken = session.inbox.take_first() if session and not session.end else None
+        if not taken and wait and (session := self._working_session()):
+            try:
+                taken = session.inbox.take(_GLANCE_SECONDS) or (
+                    None if self._is_over() else session.inbox.take(0)
+                )
+            except BrokerError as error:
+                self._sessions.drop(error)
+        if not (session and taken):
+            return None
+        subscription, delivery = taken
+        failures = self._count_failures(delivery.headers, subscription.queue) if delivery.headers else 0
+        self._budget.count_taken()
+        message = Message._received(delivery, subscription.queue, failures + 1)
+        return Job(message, delivery, subscription, session.outbox)
+
+    def _working_session(self) -> Session | None:
+        sessions = self._sessions
+        if sessions.current and (reason := sessions.current.end):
+            sessions.drop(reason)
+        if not sessions.current:
+            sessions.open_if_due()
+            if sessions.current:
+                self._budget.restart_idle_time()
+            else:
+                time.sleep(_GLANCE_SECONDS)
+        return sessions.current
+
+
+def _summary(error: BaseException) -> str:
+    cause = cause_of(error)
+    return printable(f"{cause.exception}: {cause.text[:500]}" if cause.text else cause.exception)
+
+
+def _stop_error(message: Message, error: BaseException) -> BaseException:
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return error
+    stopped = WorkerError(
+        f"The worker stopped, and its message is back in {quoted(message.queue)}. {_summary(error)}"
+    )
+    stopped.__cause__ = error
+    return stopped
+
+
+def _log(message: Message, outcome: Outcome, error: BaseException) -> None:
+    level = _LOG_LEVELS.get(outcome, logging.ERROR)
+    is_surprise = level == logging.ERROR and not isinstance(error, Retry | Park | Stop | BrokerError)
+    log.log(
+        level,
+        "Message %s in %s, attempt %d: %s (%s)",
+        printable(message.id or "without id"),
+        quoted(message.queue),
+        message.attempt,
+        outcome,
+        _summary(error),
+        exc_info=error if is_surprise else None,
+        extra={**log_fields(message), "outcome": outcome},
+    )

@@ -1,0 +1,104 @@
+"""A worker's stay on one broker, and finding the next."""
+
+import random
+import time
+from contextlib import ExitStack, suppress
+
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.endpoint import Endpoint
+from rabbit_setup._amqp.errors import AccessRefusedError, LoginRefusedError, UnavailableError
+from rabbit_setup._amqp.requests import queue_counts
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._runtime.errors import WorkerError
+from rabbit_setup._runtime.options import connection_name, log
+from rabbit_setup._runtime.working.inbox import Inbox
+from rabbit_setup._runtime.working.outbox import Outbox
+from rabbit_setup._runtime.working.settings import Settings
+
+_FIRST_DELAY, _LAST_DELAY = 0.2, 5.0
+_STEADY_SECONDS = 10
+
+
+class Session:
+    """If any part ends, the whole does, and the broker hands out its unsettled messages again."""
+
+    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+        name = connection_name(settings.name)
+        with ExitStack() as stack:
+            self._consuming, self._publishing = (
+                stack.enter_context(Connection(endpoint, name=label, timeout=settings.timeout))
+                for label in (name, f"{name} (failures)")
+            )
+            self.outbox = Outbox(self._publishing)
+            for queue in settings.queues:
+                with suppress(AccessRefusedError):
+                    queue_counts(
+                        self._consuming, queue
+                    )  # a mistyped name should not read as a missing ladder
+                if settings.park_to:
+                    self.outbox.require_place(*settings.park_to)
+                else:
+                    self.outbox.require_ladder(queue)
+            for following in set(settings.next_queues.values()):
+                if following and (settings.park_to or following not in settings.queues):
+                    self.outbox.require_ladder(following)
+            self.inbox = Inbox(self._consuming, settings.queues, settings.prefetch)
+            stack.callback(self.inbox.close)
+            self.close = stack.pop_all().close
+
+    @property
+    def end(self) -> BaseException | None:
+        return self.inbox.end or (None if self._publishing.is_open else self._publishing.error())
+
+
+class Sessions:
+    """Opens one session after another, trying each URL in turn, with growing pauses between rounds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.current: Session | None = None
+        self.has_worked = False
+        self.last_error: BaseException | None = None
+        self._settings = settings
+        self._delay = _FIRST_DELAY
+        self._opened_at = self._next_round = 0.0
+
+    def open_if_due(self) -> None:
+        """Until a session has worked, what waiting cannot cure raises WorkerError."""
+        if time.monotonic() < self._next_round:
+            return
+        errors = []
+        for endpoint in self._settings.endpoints:
+            try:
+                self.current = Session(endpoint, self._settings)
+            except (BrokerError, WorkerError) as error:
+                if not self.has_worked and not isinstance(error, UnavailableError):
+                    raise WorkerError(str(error)) from None
+                errors.append(error)
+            else:
+                self.has_worked, self._opened_at = True, time.monotonic()
+                queues = listed(map(quoted, self._settings.queues))
+                log.info("Consuming %s at %s", queues, endpoint, extra={"broker": str(endpoint)})
+                return
+        if not self.has_worked and all(isinstance(error, LoginRefusedError) for error in errors):
+            raise WorkerError(str(errors[0]))
+        self._pause(WorkerError("; ".join(map(str, errors))))
+
+    def drop(self, reason: BaseException) -> None:
+        self.close()
+        if time.monotonic() - self._opened_at > _STEADY_SECONDS:
+            self._delay = _FIRST_DELAY
+        self._pause(reason)
+
+    def close(self) -> None:
+        session, self.current = self.current, None
+        if session:
+            session.close()
+
+    def _pause(self, reason: BaseException) -> None:
+        # The random part keeps a fleet of workers from returning all at once.
+        pause = self._delay * random.uniform(0.5, 1)
+        self.last_error = reason
+        self._next_round = time.monotonic() + pause
+        self._delay = min(2 * self._delay, _LAST_DELAY)
+        log.warning("Not consuming; trying again in %.1f s. %s", pause, reason)
