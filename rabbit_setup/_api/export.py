@@ -1,0 +1,87 @@
+"""A broker as topology files."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rabbit_setup._convert.draft import Draft, write_down
+from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
+from rabbit_setup._convert.live import leave_out_administrator, note_blind_spots, take_inventory
+from rabbit_setup._convert.unmanaged import keep_unmanaged
+from rabbit_setup._kinds.user import user_key
+from rabbit_setup._load.files import find_files
+from rabbit_setup._load.parse import parse as parse_any
+from rabbit_setup._load.problems import Problems
+from rabbit_setup._load.topology import load_sources
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.failures import NotAllowedError, NotFoundError
+from rabbit_setup._management.reader import list_vhosts
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Resources
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.topology import Declared, Source
+
+
+def export_text(session: Session, *, vhost: str | None, with_secrets: bool) -> str:
+    draft = export(session, vhost=vhost, with_secrets=with_secrets)
+    return draft.text(remarks(draft))
+
+
+def export(session: Session, *, vhost: str | None, with_secrets: bool) -> Draft:
+    inventory = _read(session, vhost, is_partial=vhost is not None)
+    return write_down(inventory, with_secrets=with_secrets, keeps_faults=False)
+
+
+def export_unmanaged(
+    session: Session,
+    declared: Declared,
+    overlays: Iterable[Path],
+    variables: Mapping[str, str],
+    *,
+    vhost: str | None,
+    with_secrets: bool,
+) -> Draft:
+    """`declared` was loaded with these overlays and variables, and is not narrowed."""
+    overlay_names = {str(file) for file in find_files(overlays, Problems())} if overlays else set()
+    files = {name: source for name, source in declared.sources.items() if name not in overlay_names}
+    laid_over = {name: source for name, source in declared.sources.items() if name in overlay_names}
+
+    def beside_the_files(source: Source, unset: Mapping[str, str]) -> Resources:
+        return load_sources({**files, "": source}, laid_over, {**variables, **unset}, parse_any).resources
+
+    inventory = _read(session, vhost, is_partial=True)
+    keep_unmanaged(inventory, declared)
+    return write_down(inventory, with_secrets=with_secrets, keeps_faults=False, read_back=beside_the_files)
+
+
+def remarks(draft: Draft) -> list[str]:
+    """What the file itself must say, so that nobody takes it for more than it is."""
+    return [f"{note.message} {note.help}" for note in draft.notes if note.rule == NOT_CARRIED]
+
+
+def _read(session: Session, vhost: str | None, *, is_partial: bool) -> Inventory:
+    is_administrator = session.cluster.grants("administrator")
+    names = list_vhosts(session.client) if vhost is None else [vhost]
+    closed = set() if is_administrator or vhost is not None else _closed(session, names)
+    snapshot = session.snapshot(set(names) - closed)
+    if vhost is not None and vhost not in snapshot.vhosts:
+        raise BrokerError(f"The broker has no vhost {quoted(vhost)}.")
+    inventory = take_inventory(snapshot, is_whole=vhost is None)
+    if is_partial:
+        login = user_key(session.connection, session.cluster.login)
+        leave_out_administrator(inventory, login, "apply gives its own login the access that it needs")
+    note_blind_spots(inventory, snapshot, closed, is_whole=vhost is None)
+    return inventory
+
+
+def _closed(session: Session, vhosts: list[str]) -> set[str]:
+    """The monitoring tag lists vhosts that the login cannot enter."""
+
+    def is_closed(vhost: str) -> bool:
+        try:
+            session.client.rows("policies", vhost)
+        except (NotAllowedError, NotFoundError):
+            return True
+        return False
+
+    return {vhost for vhost, closed in zip(vhosts, in_parallel(is_closed, vhosts), strict=True) if closed}

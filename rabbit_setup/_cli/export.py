@@ -1,0 +1,61 @@
+"""`export`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._cli.brokers import BrokerOptions
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import with_option_groups
+from rabbit_setup._cli.output import say
+from rabbit_setup._cli.saving import SaveOptions
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.text import listed, quoted
+
+if TYPE_CHECKING:
+    from rabbit_setup._convert.draft import Draft
+
+
+@with_option_groups
+def command(
+    saving: SaveOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    unmanaged: Annotated[
+        bool, typer.Option("--unmanaged", help="Export only what the files in PATH lack.")
+    ] = False,
+) -> None:
+    """Write a broker down as topology files, which plan with no change.
+
+    Example: rabbit-setup export --url https://deploy@mq.example.com -o rabbit-setup/
+    """
+    from rabbit_setup._api.export import export, remarks
+
+    if unmanaged:
+        draft = _unmanaged(files, broker, saving.with_secrets)
+    elif files.paths or files.overlay or files.var or files.connection:
+        raise UsageError("export reads files only with --unmanaged. To name its output, use -o.")
+    else:
+        with broker.sessions() as sessions:
+            (session,) = sessions.values()
+            draft = export(session, vhost=files.vhost, with_secrets=saving.with_secrets)
+    saving.save_draft(draft, remarks(draft))
+    if unmanaged and not draft.layout.tree and not remarks(draft):
+        say("The files lack nothing.")
+
+
+def _unmanaged(files: FileOptions, broker: BrokerOptions, with_secrets: bool) -> "Draft":
+    from rabbit_setup._api.export import export_unmanaged
+
+    declared = replace(files, connection=None, vhost=None).load()
+    connections = declared.narrowed(files.connection).connections
+    if len(connections) > 1:
+        names = listed(map(quoted, connections))
+        raise UsageError(f"An export is of one cluster. Choose among {names} with --connection.")
+    with broker.sessions(connections) as sessions:
+        (session,) = sessions.values()
+        overlays = files.overlay or []
+        return export_unmanaged(
+            session, declared, overlays, files.variables, vhost=files.vhost, with_secrets=with_secrets
+        )

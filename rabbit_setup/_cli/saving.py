@@ -1,0 +1,86 @@
+"""Where `export` and `convert` put their result, and what they say about it."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._cli.output import say
+from rabbit_setup._model.errors import RabbitSetupError
+from rabbit_setup._model.text import counted, listed, printable
+
+if TYPE_CHECKING:
+    from rabbit_setup._convert.draft import Draft
+    from rabbit_setup._model.diagnostic import Diagnostic
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE|DIR", help="Write here. A folder gets a file per vhost."
+        ),
+    ] = None
+    force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False
+    with_secrets: Annotated[
+        bool, typer.Option("--with-secrets", help="Keep password hashes and the passwords in URIs.")
+    ] = False
+
+    @property
+    def folder(self) -> Path | None:
+        if self.output in (None, "-"):
+            return None
+        path = Path(str(self.output))
+        is_new_folder = not path.exists() and (not path.suffix or str(self.output).endswith(("/", os.sep)))
+        return path if path.is_dir() or is_new_folder else None
+
+    def save_draft(self, draft: "Draft", remarks: Iterable[str] = ()) -> None:
+        from rabbit_setup._convert.folder import as_files
+
+        if folder := self.folder:
+            files = {folder / name: text for name, text in as_files(draft, remarks).items()}
+            self._write(files)
+            if others := sorted(path.name for path in folder.glob("*.y*ml") if path not in files):
+                say(f"The folder also holds {printable(listed(others))}, which will load with these.")
+        else:
+            self.save_text(draft.text(remarks))
+        say_notes(draft.notes)
+        if draft.variables:
+            say("\n".join(draft.variable_lines()))
+
+    def save_text(self, text: str) -> None:
+        if self.output is None or self.output == "-":
+            # The text is a file's, which is UTF-8 whatever the terminal's encoding.
+            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.flush()
+        else:
+            self._write({Path(self.output): text})
+
+    def _write(self, files: Mapping[Path, str]) -> None:
+        if not self.force and (taken := [printable(str(path)) for path in files if os.path.lexists(path)]):
+            raise RabbitSetupError(
+                f"Nothing was written, since this exists: {listed(taken)}. Add --force to overwrite."
+            )
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if self.with_secrets:
+                path.touch(0o600)
+                if path.is_file():
+                    path.chmod(0o600)
+            path.write_bytes(text.encode())
+        say(f"Wrote {counted(len(files), 'file')}: {printable(listed(map(str, files)))}")
+
+
+def say_notes(notes: Iterable["Diagnostic"]) -> None:
+    """Without the input's lines, which may hold secrets in forms that we do not know."""
+    from rabbit_setup._convert.inventory import NOT_NEEDED
+
+    for note in notes:
+        place = f"{note.path}:{note.line}:{note.column}: " if note.path else ""
+        level = "note" if note.rule == NOT_NEEDED else note.severity
+        say(printable(f"{place}{level}: {note.message} {note.help}"))

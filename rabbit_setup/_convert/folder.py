@@ -1,0 +1,32 @@
+"""A draft as a folder: a file per vhost, and one for the rest."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from rabbit_setup._convert.draft import Draft
+from rabbit_setup._convert.yaml_text import Section, yaml_text
+
+CLUSTER_FILE = "_cluster.yml"
+_LONGEST_STEM = 60
+_WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?")
+
+
+def as_files(draft: Draft, remarks: Iterable[str] = ()) -> dict[str, str]:
+    """Texts by file name."""
+    rest = Section(draft.layout.tree)
+    vhosts = rest.pop("vhosts", {})
+    files = {CLUSTER_FILE: draft.header(remarks) + yaml_text(rest)}
+    for label, body in vhosts.items():
+        files[f"{_stem(label)}.yml"] = yaml_text({"vhosts": Section({label: body})})
+    return files
+
+
+def _stem(vhost: str) -> str:
+    """It depends on no other vhost, and is unique also where the file system ignores case."""
+    if vhost == "/":
+        return "_default"
+    stem = re.sub("[^a-z0-9._-]+", "-", vhost.lower())[:_LONGEST_STEM].strip("._-")
+    if stem == vhost and not _WINDOWS_DEVICE.fullmatch(stem):
+        return stem
+    return f"{stem.replace('.', '-') or 'vhost'}+{hashlib.sha256(vhost.encode()).hexdigest()[:8]}"

@@ -1,0 +1,47 @@
+"""The objects to write down, and an account of whatever is not among them."""
+
+from dataclasses import dataclass, field
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._load.problems import Problems
+from rabbit_setup._model.located import Span
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.version import Version
+
+NOT_CARRIED = "not-carried-over"
+"""The rule of a note about something that the user may miss."""
+NOT_NEEDED = "not-needed"
+"""The rule of a note about something that no topology should hold."""
+
+
+@dataclass
+class Inventory:
+    resources: dict[Key, Resource] = field(default_factory=dict)
+    notes: Problems = field(default_factory=Problems)
+    rabbitmq: Version | None = None
+    connections: list[str] = field(default_factory=list)
+    """Those that the file must declare. Empty if there is one cluster, or if other files declare them."""
+    labels: dict[Key, str] = field(default_factory=dict)
+    """The keys under `vhosts` that other files use, by vhost."""
+
+    def add(self, resource: Resource) -> None:
+        """The first declaration of an object counts."""
+        earlier = self.resources.setdefault(resource.key, resource)
+        if earlier != resource:
+            reason = f"it is declared differently at {place_of(earlier)}"
+            self.note(resource, f"is left out here: {reason}.", "Keep one of the two.")
+
+    def leave_out(self, resource: Resource, reason: str, cure: str, rule: str = NOT_CARRIED) -> None:
+        self.resources.pop(resource.key, None)
+        self.note(resource, f"is left out: {reason}.", cure, rule)
+
+    def note(self, resource: Resource, predicate: str, cure: str, rule: str = NOT_CARRIED) -> None:
+        kind = KINDS[resource.key.kind]
+        where = f" in {quoted(resource.key.vhost)}" if kind.in_vhost else ""
+        message = f"The {kind.describe(resource)}{where} {predicate}"
+        self.notes.warning(rule, place_of(resource), message, cure)
+
+
+def place_of(resource: Resource) -> Span | None:
+    return resource.origin.span if resource.origin else None

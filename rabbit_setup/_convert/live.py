@@ -1,0 +1,97 @@
+"""What of a broker belongs in an export."""
+
+from collections.abc import Collection
+
+from rabbit_setup._convert.inventory import NOT_CARRIED, NOT_NEEDED, Inventory
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import destination_of, source_of
+from rabbit_setup._kinds.permission import FULL_ACCESS
+from rabbit_setup._kinds.user import password_matches, user_key
+from rabbit_setup._model.names import parse_step_exchange, parse_wait_queue
+from rabbit_setup._model.resource import Key, Resource, Resources, split_name
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import counted, listed, quoted
+from rabbit_setup._plan.ladders import ladder_owners
+
+_GUEST = "guest"
+
+
+def take_inventory(snapshot: Snapshot, *, is_whole: bool) -> Inventory:
+    """Unless it `is_whole`, it has only the vhosts that were read and the users with a permission there."""
+    inventory = Inventory(rabbitmq=snapshot.cluster.version)
+    retired = _retired_parts(snapshot.resources)
+    for key, resource in snapshot.resources.items():
+        is_wanted = key.vhost in snapshot.vhosts if key.vhost else is_whole or key.kind == "user"
+        if is_wanted and key not in retired and not KINDS[key.kind].is_brokers_own(resource):
+            inventory.add(resource)
+    guest = inventory.resources.get(user_key(snapshot.connection, _GUEST))
+    if guest and _is_as_installed(guest):
+        leave_out_administrator(inventory, guest.key, "every new broker has it")
+    if not is_whole:
+        permitted = _permitted_users(inventory)
+        for key in [key for key in inventory.resources if key.kind == "user" and key.name not in permitted]:
+            del inventory.resources[key]
+    return inventory
+
+
+def leave_out_administrator(inventory: Inventory, user: Key, reason: str) -> None:
+    """The broker gives whoever creates a vhost full access to it. That is no part of a topology."""
+    granted = [
+        key
+        for key, resource in inventory.resources.items()
+        if key.kind == "permission" and key.name == user.name and resource.attributes == FULL_ACCESS
+    ]
+    for key in granted:
+        del inventory.resources[key]
+    parts = [f"full access to {counted(len(granted), 'vhost')}"] if granted else []
+    if user.name not in _permitted_users(inventory) and user in inventory.resources:
+        del inventory.resources[user]
+        parts.insert(0, "the user")
+    if parts:
+        message = f"Left out for {quoted(user.name)}, since {reason}: {' and '.join(parts)}."
+        inventory.notes.warning(NOT_NEEDED, None, message, "Add it if an application logs in as this user.")
+
+
+def note_blind_spots(
+    inventory: Inventory, snapshot: Snapshot, closed: Collection[str], *, is_whole: bool
+) -> None:
+    """`closed` are the vhosts that the login can name but not enter."""
+    if snapshot.cluster.grants("administrator"):
+        return
+    unread = [kind for kind in KINDS.values() if kind.name in snapshot.unread]
+    unseen = [
+        kind.section.replace("_", " ") for kind in unread if is_whole or kind.name != "global_parameter"
+    ]
+    if closed:
+        unseen.append(f"the inside of {listed(map(quoted, sorted(closed)))}")
+    elif is_whole:
+        unseen.append("any vhost in which it has no permission")
+    message = f"{quoted(snapshot.cluster.login)} is no administrator, and could not see: {', '.join(unseen)}."
+    inventory.notes.warning(NOT_CARRIED, None, message, "Export as an administrator to get those too.")
+
+
+def _retired_parts(resources: Resources) -> set[Key]:
+    """Wait queues that nothing feeds any more, and the step exchanges that only they lead to."""
+    parts = ladder_owners(resources)
+    bindings = [resource for key, resource in resources.items() if key.kind == "binding"] if parts else []
+    fed = set(map(destination_of, bindings))
+    waits = {key for key in parts if key.kind == "queue" and parse_wait_queue(key.name)}
+    steps = {key for key in parts if key.kind == "exchange" and parse_step_exchange(key.name)}
+    in_use = {
+        key.sibling("exchange", resources[key]["arguments"]["x-dead-letter-exchange"]) for key in waits & fed
+    }
+    retired = (waits | steps) - in_use - fed
+    return retired | {binding.key for binding in bindings if source_of(binding) in retired}
+
+
+def _is_as_installed(guest: Resource) -> bool:
+    has_password = password_matches(_GUEST, guest["password_hash"].value, guest["hashing_algorithm"])
+    return has_password and guest["tags"] == ["administrator"] and not guest["limits"]
+
+
+def _permitted_users(inventory: Inventory) -> set[str]:
+    return {
+        key.name if key.kind == "permission" else split_name(key.name)[0]
+        for key in inventory.resources
+        if key.kind in ("permission", "topic_permission")
+    }
