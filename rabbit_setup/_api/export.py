@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from rabbit_setup._api.files import parse_any
 from rabbit_setup._convert.draft import Draft, write_down
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._convert.live import leave_out_administrator, note_blind_spots, take_inventory
 from rabbit_setup._convert.unmanaged import keep_unmanaged
 from rabbit_setup._kinds.user import user_key
 from rabbit_setup._load.files import find_files
-from rabbit_setup._load.parse import parse as parse_any
 from rabbit_setup._load.problems import Problems
 from rabbit_setup._load.topology import load_sources
 from rabbit_setup._management.client import in_parallel
@@ -66,7 +66,7 @@ def _read(session: Session, vhost: str | None, *, is_partial: bool) -> Inventory
     snapshot = session.snapshot(set(names) - closed)
     if vhost is not None and vhost not in snapshot.vhosts:
         raise BrokerError(f"The broker has no vhost {quoted(vhost)}.")
-    inventory = take_inventory(snapshot, is_whole=vhost is None)
+    inventory = take_inventory(snapshot, vhost)
     if is_partial:
         login = user_key(session.connection, session.cluster.login)
         leave_out_administrator(inventory, login, "apply gives its own login the access that it needs")

@@ -1,14 +1,21 @@
 """`load` and `lint`."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 
 from rabbit_setup._lint import check
+from rabbit_setup._load.parse import Node, parse
+from rabbit_setup._load.problems import Problems
 from rabbit_setup._load.topology import load_files
 from rabbit_setup._model.diagnostic import Diagnostic, has_errors
 from rabbit_setup._model.errors import TopologyError, UsageError
-from rabbit_setup._model.topology import Declared, Topology
+from rabbit_setup._model.located import Span
+from rabbit_setup._model.topology import Declared, Source, Topology
 from rabbit_setup._model.version import Version, parse_version
+
+# An opening brace, after any byte-order mark and white space, in UTF-8 or UTF-16.
+_STARTS_AS_JSON = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*\{")
 
 
 def load(
@@ -39,7 +46,16 @@ def read(
     variables: Mapping[str, str],
 ) -> Declared:
     """As much as can be read. The faults are among its diagnostics."""
-    return load_files(paths, overlays, variables)
+    return load_files(paths, overlays, variables, parse_any)
+
+
+def parse_any(path: str, source: Source, problems: Problems) -> list[tuple[Node, Span]] | None:
+    """A topology file, or a broker's definitions in the same form."""
+    if not _STARTS_AS_JSON.match(source.data):
+        return parse(path, source, problems)
+    from rabbit_setup._convert.in_place import parse_json_file
+
+    return parse_json_file(path, source, problems)
 
 
 def version_option(text: str | None) -> Version | None:

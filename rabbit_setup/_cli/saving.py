@@ -76,11 +76,11 @@ class SaveOptions:
         say(f"Wrote {counted(len(files), 'file')}: {printable(listed(map(str, files)))}")
 
 
-def say_notes(notes: Iterable["Diagnostic"]) -> None:
+def say_notes(notes: Iterable["Diagnostic"], *, has_failed: bool = False) -> None:
     """Without the input's lines, which may hold secrets in forms that we do not know."""
     from rabbit_setup._convert.inventory import NOT_NEEDED
 
     for note in notes:
         place = f"{note.path}:{note.line}:{note.column}: " if note.path else ""
-        level = "note" if note.rule == NOT_NEEDED else note.severity
+        level = "note" if note.rule == NOT_NEEDED else note.severity if has_failed else "warning"
         say(printable(f"{place}{level}: {note.message} {note.help}"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.located import Span
-from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.resource import Key, Resource, split_name
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.version import Version
 
@@ -31,6 +31,19 @@ class Inventory:
         if earlier != resource:
             reason = f"it is declared differently at {place_of(earlier)}"
             self.note(resource, f"is left out here: {reason}.", "Keep one of the two.")
+
+    def permitted_users(self) -> set[str]:
+        return {
+            key.name if key.kind == "permission" else split_name(key.name)[0]
+            for key in self.resources
+            if key.kind in ("permission", "topic_permission")
+        }
+
+    def keep_vhost(self, name: str) -> None:
+        """Only this vhost, and the users that have a permission in it."""
+        self.resources = {k: r for k, r in self.resources.items() if k.vhost == name or k.kind == "user"}
+        users = self.permitted_users()
+        self.resources = {k: r for k, r in self.resources.items() if k.vhost or k.name in users}
 
     def leave_out(self, resource: Resource, reason: str, cure: str, rule: str = NOT_CARRIED) -> None:
         self.resources.pop(resource.key, None)

@@ -42,7 +42,7 @@ class Layout:
         trimmed = {key: resource for fold in folds for key, resource in fold.trimmed.items()}
         by_kind: dict[str, list[Resource]] = defaultdict(list)
         self._bindings: dict[Key, list[Resource]] = defaultdict(list)
-        for key in sorted(self._resources.keys() - absorbed):
+        for key in sorted(self._resources.keys() - absorbed, key=lambda k: (k.name, k)):
             resource = trimmed.get(key, self._resources[key])
             is_binding = key.kind == "binding"
             (self._bindings[destination_of(resource)] if is_binding else by_kind[key.kind]).append(resource)

@@ -8,7 +8,7 @@ from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.permission import FULL_ACCESS
 from rabbit_setup._kinds.user import password_matches, user_key
 from rabbit_setup._model.names import parse_step_exchange, parse_wait_queue
-from rabbit_setup._model.resource import Key, Resource, Resources, split_name
+from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._plan.ladders import ladder_owners
@@ -16,21 +16,18 @@ from rabbit_setup._plan.ladders import ladder_owners
 _GUEST = "guest"
 
 
-def take_inventory(snapshot: Snapshot, *, is_whole: bool) -> Inventory:
-    """Unless it `is_whole`, it has only the vhosts that were read and the users with a permission there."""
+def take_inventory(snapshot: Snapshot, vhost: str | None) -> Inventory:
     inventory = Inventory(rabbitmq=snapshot.cluster.version)
     retired = _retired_parts(snapshot.resources)
     for key, resource in snapshot.resources.items():
-        is_wanted = key.vhost in snapshot.vhosts if key.vhost else is_whole or key.kind == "user"
-        if is_wanted and key not in retired and not KINDS[key.kind].is_brokers_own(resource):
+        was_read = not key.vhost or key.vhost in snapshot.vhosts
+        if was_read and key not in retired and not KINDS[key.kind].is_brokers_own(resource):
             inventory.add(resource)
+    if vhost is not None:
+        inventory.keep_vhost(vhost)
     guest = inventory.resources.get(user_key(snapshot.connection, _GUEST))
     if guest and _is_as_installed(guest):
         leave_out_administrator(inventory, guest.key, "every new broker has it")
-    if not is_whole:
-        permitted = _permitted_users(inventory)
-        for key in [key for key in inventory.resources if key.kind == "user" and key.name not in permitted]:
-            del inventory.resources[key]
     return inventory
 
 
@@ -44,7 +41,7 @@ def leave_out_administrator(inventory: Inventory, user: Key, reason: str) -> Non
     for key in granted:
         del inventory.resources[key]
     parts = [f"full access to {counted(len(granted), 'vhost')}"] if granted else []
-    if user.name not in _permitted_users(inventory) and user in inventory.resources:
+    if user.name not in inventory.permitted_users() and user in inventory.resources:
         del inventory.resources[user]
         parts.insert(0, "the user")
     if parts:
@@ -87,11 +84,3 @@ def _retired_parts(resources: Resources) -> set[Key]:
 def _is_as_installed(guest: Resource) -> bool:
     has_password = password_matches(_GUEST, guest["password_hash"].value, guest["hashing_algorithm"])
     return has_password and guest["tags"] == ["administrator"] and not guest["limits"]
-
-
-def _permitted_users(inventory: Inventory) -> set[str]:
-    return {
-        key.name if key.kind == "permission" else split_name(key.name)[0]
-        for key in inventory.resources
-        if key.kind in ("permission", "topic_permission")
-    }

@@ -1,0 +1,65 @@
+"""`convert`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import with_option_groups
+from rabbit_setup._cli.output import EXIT_FAILED
+from rabbit_setup._cli.saving import SaveOptions, say_notes
+from rabbit_setup._model.errors import TopologyError, UsageError
+from rabbit_setup._model.text import listed, quoted
+
+
+@with_option_groups
+def command(
+    files: FileOptions,
+    saving: SaveOptions,
+    to: Annotated[
+        Literal["yaml", "definitions"],
+        typer.Option(help="Topology files from another tool's, or definitions JSON from topology files."),
+    ] = "yaml",
+) -> int:
+    """Convert definitions JSON, rabbit-mq-admin-toolkit YAML or topology operator manifests, with no broker.
+
+    Where the input names no vhost, or is the toolkit's, --vhost gives the name.
+
+    Example: rabbit-setup convert definitions.json -o rabbit-setup.yml
+    """
+    try:
+        (_to_yaml if to == "yaml" else _to_definitions)(files, saving)
+    except TopologyError as error:
+        say_notes(error.diagnostics, has_failed=True)
+        return EXIT_FAILED
+    return 0
+
+
+def _to_yaml(files: FileOptions, saving: SaveOptions) -> None:
+    from rabbit_setup._api.convert import convert, read_documents
+
+    if not files.paths:
+        raise UsageError("Name the file to convert.")
+    if files.overlay or files.var:
+        raise UsageError("--overlay and --var are for topology files, and so for --to definitions.")
+    documents = read_documents(list(files.paths))
+    saving.save_draft(
+        convert(documents, vhost=files.vhost, connection=files.connection, with_secrets=saving.with_secrets)
+    )
+
+
+def _to_definitions(files: FileOptions, saving: SaveOptions) -> None:
+    from rabbit_setup._convert.boot_file import check_bootable, definitions_text
+    from rabbit_setup._model.diagnostic import has_errors
+
+    if saving.folder:
+        raise UsageError("Definitions are one file. Give -o a name such as definitions.json.")
+    declared = files.load()
+    if len(declared.connections) > 1:
+        names = listed(map(quoted, declared.connections))
+        raise UsageError(f"Definitions are for one cluster. Choose among {names} with --connection.")
+    problems = check_bootable(declared, with_secrets=saving.with_secrets)
+    if has_errors(problems):
+        raise TopologyError(problems)
+    saving.save_text(definitions_text(declared))
+    say_notes([*declared.diagnostics, *problems])

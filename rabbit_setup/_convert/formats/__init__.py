@@ -1,0 +1,1 @@
+"""The formats of other tools. Each reader adds to an inventory what that tool would make on a broker."""
