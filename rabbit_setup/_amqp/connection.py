@@ -43,7 +43,11 @@ class Connection:
         self._failure: str | None = None
         self._lock = threading.Lock()
         self._promises: set[Future[Any]] = set()
-        self._loop = IOLoop()
+        try:
+            self._loop = IOLoop()
+        except OSError as error:  # out of file descriptors
+            self._failure = _explain(error, timeout)
+            raise self.error() from None
         opened: Future[None] = self.promise()
         self._thread = threading.Thread(target=self._run, args=[opened], name=f"{name} I/O", daemon=True)
         self._thread.start()

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.messages import Delivery
-from rabbit_setup._model.names import parse_step_exchange
+from rabbit_setup._model.names import MAX_NAME_BYTES, parse_step_exchange
 
 MAX_COUNT = 2**31 - 1
 
@@ -43,7 +43,7 @@ def failures(headers: Mapping[str, Any], queue: str) -> int:
 def original_exchange(delivery: Delivery) -> str:
     """The exchange to which the message was first published."""
     for name in (header_names.EXCHANGE, "x-first-death-exchange"):
-        if isinstance(exchange := delivery.headers.get(name), str):
+        if _is_name(exchange := delivery.headers.get(name)):
             return exchange
     return delivery.exchange
 
@@ -51,11 +51,19 @@ def original_exchange(delivery: Delivery) -> str:
 def original_routing_key(delivery: Delivery) -> str:
     """The key with which the message was first published. A dead-letter routing key replaces it."""
     headers = delivery.headers
-    if isinstance(key := headers.get(header_names.ROUTING_KEY), str):
+    if _is_name(key := headers.get(header_names.ROUTING_KEY)):
         return key
     first = headers.get("x-first-death-queue"), headers.get("x-first-death-reason")
     for death in _entries(headers.get("x-death")):
         if (death.queue, death.reason) == first and death.routing_keys:
+            return death.routing_keys[0]
+    return delivery.routing_key
+
+
+def arrival_routing_key(delivery: Delivery, queue: str) -> str:
+    """The key with which the message first reached the queue, before any loop that it was rejected into."""
+    for death in _entries(delivery.headers.get("x-death")):
+        if (death.queue, death.reason) == (queue, "rejected") and death.routing_keys:
             return death.routing_keys[0]
     return delivery.routing_key
 
@@ -85,9 +93,13 @@ def _death(entry: dict[str, Any]) -> Death:
         reason=entry["reason"],
         times=_count(entry.get("count")),
         time=time if isinstance(time, datetime) else None,
-        exchange=exchange if isinstance(exchange, str) else None,
-        routing_keys=tuple(key for key in keys if isinstance(key, str)) if isinstance(keys, list) else (),
+        exchange=exchange if _is_name(exchange) else None,
+        routing_keys=tuple(filter(_is_name, keys)) if isinstance(keys, list) else (),
     )
+
+
+def _is_name(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and len(value.encode(errors="replace")) <= MAX_NAME_BYTES
 
 
 def _count(value: object) -> int:

@@ -106,7 +106,11 @@ def command(
     if metrics_port:
         _serve_metrics(metrics_host, metrics_port)
     log_to_stderr(logging.INFO)
-    ending = asyncio.run(worker.run()) if isinstance(worker, AsyncWorker) else worker.run()
+    if isinstance(worker, AsyncWorker):
+        with asyncio.Runner() as runner:  # not its `run`, which has Ctrl-C cancel the handlers
+            ending = runner.get_loop().run_until_complete(worker.run())
+    else:
+        ending = worker.run()
     say(f"The worker has ended: {_ENDINGS[ending]}.")
 
 

@@ -93,8 +93,8 @@ class Message:
 
     @property
     def routing_key(self) -> str:
-        """As first published, however it came back."""
-        return history.original_routing_key(self._delivery)
+        """The same at every attempt."""
+        return history.arrival_routing_key(self._delivery, self.queue)
 
     @property
     def type(self) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from rabbit_setup._amqp.errors import UnavailableError
@@ -17,6 +18,7 @@ from rabbit_setup._runtime.publishing.reports import Outage
 from rabbit_setup._runtime.publishing.settings import Settings
 
 _ROUND_SECONDS = 1.0
+_ROUND_SECONDS_IN_TROUBLE = 30.0  # a spool that cannot be written would send one batch again each round
 
 
 class Keeper:
@@ -28,7 +30,6 @@ class Keeper:
         self._outage: Outage | None = None
         self._notices: SimpleQueue[Outage | None] = SimpleQueue()
         self._is_stopping = False
-        self._spool_trouble = ""
         self._thread = threading.Thread(target=self._run, name="publisher keeper", daemon=True)
         self._thread.start()
 
@@ -51,24 +52,25 @@ class Keeper:
             self._thread.join()
 
     def _run(self) -> None:
-        try:
-            while not self._is_stopping:
-                self._with_spool(self._drain)
-                self._with_spool(self._end_outage)
-                self._give_notices(_ROUND_SECONDS)
-            self._with_spool(self._end_outage)
-            self._give_notices(0)
-        finally:
-            for link in self._links:
-                link.close()
+        while not self._is_stopping:
+            is_well = self._attempt(self._drain) and self._attempt(self._end_outage)
+            self._give_notices(_ROUND_SECONDS if is_well else _ROUND_SECONDS_IN_TROUBLE)
+        self._attempt(self._end_outage)
+        self._give_notices(0)
+        for link in self._links:
+            link.close()
 
-    def _with_spool(self, task: Callable[[], None]) -> None:
+    def _attempt(self, task: Callable[[], object]) -> bool:
         try:
             task()
-        except SpoolError as error:
-            if str(error) != self._spool_trouble:
-                log.error("%s", error)
-            self._spool_trouble = str(error)
+        except Exception as error:
+            log.error(
+                "The publisher's background work failed. %s",
+                error,
+                exc_info=not isinstance(error, SpoolError),
+            )
+            return False
+        return True
 
     def _drain(self) -> None:
         spool, metrics = self._settings.spool, self._settings.metrics
@@ -94,7 +96,4 @@ class Keeper:
                 notice = self._notices.get(timeout=wait)
                 wait = 0
                 if notice and self._settings.on_fallback:
-                    try:
-                        self._settings.on_fallback(notice)
-                    except Exception:
-                        log.exception("on_fallback failed")
+                    self._attempt(partial(self._settings.on_fallback, notice))

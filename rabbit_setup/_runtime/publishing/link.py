@@ -32,7 +32,7 @@ class Link:
         """Whether the last failure came without a wait, as a refused connection does."""
         self._name = name
         self._timeout = timeout
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._senders: dict[str | None, Sender] = {}
         self._closed = threading.Event()
@@ -117,20 +117,21 @@ class Link:
 
     def _watch(self, exchange: str) -> None:
         delay = _FIRST_PROBE_DELAY
-        connection = None
-        while not connection and self.failure and not self._closed.wait(delay):
+        while not self._closed.wait(delay) and not self._ends_watch():
             delay = min(2 * delay, _LAST_PROBE_DELAY)
             with suppress(UnavailableError):
-                connection = self._probe(exchange)
+                self._adopt(self._probe(exchange))
+
+    def _ends_watch(self) -> bool:
         with self._lock:
-            self._is_watched = False
+            self._is_watched = self.failure is not None
+            return not self._is_watched
+
+    def _adopt(self, connection: Connection) -> None:
+        with self._lock:
             if self.failure and not self._closed.is_set():
-                if connection:
-                    return self._use(connection)
-                return self._mark_down(self.failure, exchange, 0)  # it went up and down again meanwhile
-        if connection:
-            connection.close()
-        return None
+                return self._use(connection)
+        return connection.close()
 
     def _probe(self, exchange: str) -> Connection:
         """A connection that can publish. Under an alarm, connecting works and only a publish is held up."""

@@ -1,5 +1,6 @@
 """The publisher."""
 
+import math
 import os
 import threading
 import weakref
@@ -40,8 +41,9 @@ class Publisher:
         # By process id: a forked child has none of its parent's threads, and must not use its sockets.
         self._locks: dict[int, threading.Lock] = {}
         self._running: dict[int, Fallbacks] = {}
-        if self._settings.spool and self._settings.spool.depth().waiting:
-            self._fallbacks()
+        spool = self._settings.spool
+        if spool and any(spool.has_waiting(e.vhost, due_by=math.inf) for e in self._settings.endpoints):
+            self._fallbacks()  # starts draining what an earlier process left
 
     def __enter__(self) -> Self:
         return self

@@ -1,9 +1,11 @@
 """A publisher's options, checked."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 from rabbit_setup._amqp.endpoint import File, endpoints
+from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.metrics import shared_metrics
 from rabbit_setup._runtime.options import require_positive
 from rabbit_setup._runtime.publishing.reports import Outage
@@ -40,6 +42,8 @@ class Settings:
         key_file: File | None = None,
     ) -> None:
         require_positive(timeout=timeout or 0, spool_limit=spool_limit or 0)
+        if inspect.iscoroutinefunction(on_fallback):
+            raise UsageError("on_fallback is async, so it needs AsyncPublisher.")
         self.endpoints = endpoints(urls, ca_file, cert_file, key_file)
         self.spool = None if spool is None else Spool(spool, spool_limit)
         self.timeout = timeout

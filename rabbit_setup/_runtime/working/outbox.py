@@ -61,7 +61,7 @@ class Outbox:
         """For logs and metrics only: the broker parks a copy for a missing step whatever we believe."""
         exchange = LadderNames(queue).step_exchange(step)
         is_missing, expires = self._steps.get(exchange, (False, 0.0))
-        if time.monotonic() > expires:
+        if time.monotonic() > expires and not self._connection.alarm:
             try:
                 check_exchange(self._connection, exchange)
                 is_missing = False

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from rabbit_setup._amqp.copies import Cause
-from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._runtime.errors import AlreadyHandled, Park, Retry, Stop
 
@@ -42,6 +42,9 @@ class Policy:
                 "requeued" if "requeued" in outcomes else "retried" if outcomes == {"retried"} else "parked"
             )
         return may_retry if isinstance(error, self.retry_on) else "parked"
+
+    def foresees(self, error: BaseException) -> bool:
+        return isinstance(error, (RabbitSetupError, self.retry_on, self.stop_on))
 
 
 def checked_errors(name: str, errors: Errors) -> Errors:

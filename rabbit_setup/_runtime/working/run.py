@@ -8,7 +8,7 @@ from rabbit_setup._amqp import history
 from rabbit_setup._amqp.errors import DeniedError, UnavailableError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import printable, quoted
-from rabbit_setup._runtime.errors import Park, Retry, Stop, WorkerError
+from rabbit_setup._runtime.errors import WorkerError
 from rabbit_setup._runtime.message import Message, log_fields
 from rabbit_setup._runtime.options import log
 from rabbit_setup._runtime.working.budget import Budget, Ending
@@ -88,7 +88,7 @@ class Run:
             outcome, error = "requeued", loss
         self._budget.count_finished()
         if error is not None:
-            _log(message, outcome, error)
+            _log(message, outcome, error, with_traceback=not policy.foresees(error))
         if settings.metrics:
             settings.metrics.handled(message.queue, message.type, outcome, seconds)
 
@@ -155,17 +155,15 @@ def _stop_error(message: Message, error: BaseException) -> BaseException:
     return stopped
 
 
-def _log(message: Message, outcome: Outcome, error: BaseException) -> None:
-    level = _LOG_LEVELS.get(outcome, logging.ERROR)
-    is_surprise = level == logging.ERROR and not isinstance(error, Retry | Park | Stop | BrokerError)
+def _log(message: Message, outcome: Outcome, error: BaseException, *, with_traceback: bool) -> None:
     log.log(
-        level,
+        _LOG_LEVELS.get(outcome, logging.ERROR),
         "Message %s in %s, attempt %d: %s (%s)",
         printable(message.id or "without id"),
         quoted(message.queue),
         message.attempt,
         outcome,
         _summary(error),
-        exc_info=error if is_surprise else None,
+        exc_info=error if with_traceback else None,
         extra={**log_fields(message), "outcome": outcome},
     )
