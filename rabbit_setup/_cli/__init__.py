@@ -16,6 +16,7 @@ COMMANDS = (
     *("status", "check", "errors", "scale", "generate"),
     *("publish", "work", "spool", "sandbox"),
 )
+_NAGIOS_UNKNOWN = 3
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,7 +62,7 @@ def run(arguments: list[str]) -> int:
     except typer.TyperException as error:
         # typer would exit 2, which CI reads as "changes pending".
         say(f"error: {redact(error.format_message())}\nAdd --help to see the options.")
-        return EXIT_USAGE
+        return _NAGIOS_UNKNOWN if arguments[0] == "check" else EXIT_USAGE
     except RabbitSetupError as error:
         say(f"error: {redact(str(error))}")
         return EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILED

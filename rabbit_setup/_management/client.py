@@ -103,6 +103,14 @@ class Client:
             raise failures.not_the_api(self.target, 200)
         return rows
 
+    def health(self, check: str) -> dict[str, Any]:
+        """The result of a health check. A failed one has status 503, and is an answer like any other."""
+        reply = self._exchange(Request("GET", ("health", "checks", check)), expected=503)
+        try:
+            return dict(json.loads(reply.content))
+        except (ValueError, TypeError):
+            raise failures.from_reply(reply, self.target, []) from None
+
     def send(self, request: Request) -> None:
         """Deleting what is already gone is no failure. Success proves nothing until it is read back."""
         try:
@@ -117,7 +125,7 @@ class Client:
         login = f"{self.target.user}:{self.target.password}"
         return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
 
-    def _exchange(self, request: Request) -> httpx.Response:
+    def _exchange(self, request: Request, expected: int | None = None) -> httpx.Response:
         # These would be collapsed, and the request would reach the parent: a whole vhost, say.
         if unreachable := {"", ".", ".."}.intersection(request.path):
             raise BrokerError(f"No URL can name an object called {quoted(unreachable.pop())}.")
@@ -131,14 +139,15 @@ class Client:
                 f"{url}?{request.query}" if request.query else url,
                 content=None if request.body is None else canonical(request.body),
                 headers={"Authorization": self._authorization()},
-            )
+            ),
+            expected,
         )
-        if not reply.is_success:
+        if not reply.is_success and reply.status_code != expected:
             raise failures.from_reply(reply, self.target, list(filter(None, secrets)))
         self._has_answered = True
         return reply
 
-    def _with_retries(self, attempt: Callable[[], httpx.Response]) -> httpx.Response:
+    def _with_retries(self, attempt: Callable[[], httpx.Response], expected: int | None) -> httpx.Response:
         pauses = list(_BACKOFF_SECONDS)
         while True:
             try:
@@ -155,7 +164,7 @@ class Client:
                 if isinstance(error, httpx.TimeoutException):
                     pauses.clear()
                 continue
-            if not pauses or reply.status_code not in _PASSING_STATUSES:
+            if not pauses or reply.status_code == expected or reply.status_code not in _PASSING_STATUSES:
                 return reply
             asked = reply.headers.get("Retry-After", "")
             time.sleep(max(pauses.pop(0), min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0))

@@ -1,6 +1,7 @@
 """One broker for the length of a run."""
 
 from collections.abc import Collection
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -28,6 +29,13 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.client.close()
+
+    def named(self, connection: str) -> "Session":
+        """A session that shares this one's client, and asks the broker afresh."""
+        session = copy(self)
+        session.connection = connection
+        vars(session).pop("cluster", None)
+        return session
 
     @cached_property
     def cluster(self) -> Cluster:

@@ -42,12 +42,16 @@ class Load:
     """What a queue holds. None means unknown, which is never the same as zero."""
 
     messages: int | None = None
+    """Ready and unacknowledged together."""
+    is_exact: bool = False
+    """Whether `messages` is proved, and does not rest on statistics that lag."""
+    ready: int | None = None
+    """Exact where it is known."""
     unacknowledged: int | None = None
     consumers: int | None = None
-    message_bytes: int | None = None
     kept_dead_letters: int | None = None
-    is_exact: bool = False
-    """Whether `messages` is proved, and not merely what lagging statistics say."""
+    no_amqp: str | None = None
+    """Why the queue could not be reached over AMQP."""
 
     @property
     def is_proved_empty(self) -> bool:

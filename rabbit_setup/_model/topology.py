@@ -89,6 +89,12 @@ class Declared:
     """What loading found. With errors among them, the faulty parts are left out of `resources`."""
     is_whole: bool = True
     """False if a file could not be read at all, so that what seems missing may be declared there."""
+    is_narrowed_from_several: bool = False
+
+    @property
+    def has_several_connections(self) -> bool:
+        """Addresses then name their connection, even in a run that is narrowed to one."""
+        return len(self.connections) > 1 or self.is_narrowed_from_several
 
     def of_kind(self, kind: str) -> Iterator[Resource]:
         return (resource for key, resource in self.resources.items() if key.kind == kind)
@@ -98,11 +104,13 @@ class Declared:
         origin = self.resources[key].origin
         return origin.body.get(name, default) if origin and origin.body else default
 
-    def narrowed(self, connection: str | None = None, vhost: str | None = None) -> "Declared":
+    def narrowed(
+        self, connection: str | None = None, vhost: str | None = None, *, may_be_empty: bool = False
+    ) -> "Declared":
         """Only one connection, or only one vhost with the users that have permissions in it."""
         if connection is None and vhost is None:
             return self
-        if connection is not None and connection not in self.connections:
+        if connection is not None and connection not in self.connections and not may_be_empty:
             known = listed(map(quoted, self.connections))
             raise UsageError(f"The files use no connection {quoted(connection)}. They use {known}.")
         kept = {key: r for key, r in self.resources.items() if connection in (None, key.connection)}
@@ -114,7 +122,7 @@ class Declared:
                 for key, resource in kept.items()
                 if key.vhost == vhost or (key.kind == "user" and (key.connection, key.name) in users)
             }
-            if not kept:
+            if not kept and not may_be_empty:
                 raise UsageError(
                     f"The files declare no vhost {quoted(vhost)}. They declare {known or 'none'}."
                 )
@@ -122,6 +130,7 @@ class Declared:
         return replace(
             self,
             resources=kept,
+            is_narrowed_from_several=self.has_several_connections,
             connections={name: value for name, value in self.connections.items() if name in in_use},
             root_scope=self.root_scope if vhost is None else Scope(),
             scopes={key: scope for key, scope in self.scopes.items() if key in kept},

@@ -1,6 +1,6 @@
 """The difference between one wanted object and the live one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rabbit_setup._kinds import KINDS
@@ -44,7 +44,7 @@ def deletion(live: Resource) -> Step:
     return Step("delete", live.key, live, None)
 
 
-def outcome(live: Resources, steps: "list[Step] | tuple[Step, ...]") -> Resources:
+def outcome(live: Resources, steps: Iterable[Step]) -> Resources:
     """The resources once the steps are made."""
     result = dict(live)
     for step in steps:

@@ -1,0 +1,86 @@
+"""`Broker`."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Self
+
+from rabbit_setup._api.applying import Application
+from rabbit_setup._api.planning import Goal, make_plan
+from rabbit_setup._management.session import Session
+from rabbit_setup._management.target import DEFAULT_TIMEOUT, resolve
+from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.plan import Plan
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.topology import Topology
+from rabbit_setup._plan.consent import Consent
+
+
+class Broker:
+    """One cluster's management API, such as `https://deploy:secret@mq.example.com/prefix`."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        user: str | None = None,
+        password: str | None = None,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        cert_file: str | os.PathLike[str] | None = None,
+        key_file: str | os.PathLike[str] | None = None,
+        amqp_url: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        login = {"url": url, "user": user, "password": password, "token": token, "amqp_url": amqp_url}
+        files = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
+        given = {key: os.fspath(value) for key, value in {**login, **files}.items() if value is not None}
+        self._session = Session(resolve(Connection(), given, timeout))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Broker {self._session.client.target.url}>"
+
+    def close(self) -> None:
+        self._session.client.close()
+
+    def plan(
+        self,
+        topology: Topology,
+        *,
+        prune: bool = False,
+        connection: str | None = None,
+        vhost: str | None = None,
+    ) -> Plan:
+        """What `apply` would do. Where the files use several connections, say which one this broker is."""
+        declared = topology._declared.narrowed(connection, vhost)
+        name, *others = declared.connections
+        if others:
+            known = listed(map(quoted, declared.connections))
+            raise UsageError(f"The files use several connections ({known}). Choose one with connection=.")
+        return Plan(make_plan(declared, {name: self._session.named(name)}, Goal(prune=prune)))
+
+    def apply(self, plan: Plan, *, allow: Iterable[str] = (), wait: float = 0) -> None:
+        """Make the changes and read them back.
+
+        `allow` holds hazards, each as `name` or `name=address`. `wait` is how many seconds the consumers
+        of a queue that is replaced get to leave. Raises RefusedError or PartialApplyError.
+        """
+        consent = Consent([allow] if isinstance(allow, str) else allow)
+        sessions = {name: self._session.named(name) for name in plan._changeset.clusters}
+        with ExitStack() as resources:
+            Application(plan._changeset, sessions, resources).run(consent, wait)
+
+    def export(self, *, vhost: str | None = None, with_secrets: bool = False) -> str:
+        """The broker as a topology file."""
+        from rabbit_setup._api.export import export_text
+
+        return export_text(
+            self._session.named(self._session.connection), vhost=vhost, with_secrets=with_secrets
+        )

@@ -1,0 +1,133 @@
+"""Make a plan: read each cluster, draft its changes, count the queues at risk, and check for obstacles."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from rabbit_setup._apply.access import Access
+from rabbit_setup._apply.census import Census
+from rabbit_setup._apply.executor import vhosts_granted_soon
+from rabbit_setup._apply.journal import Progress
+from rabbit_setup._lint import check
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.reader import read_plugins
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.diagnostic import Diagnostic, in_file_order
+from rabbit_setup._model.errors import RefusedError, UsageError
+from rabbit_setup._model.plan import Changeset, Step
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._plan.destroy import draft_destruction
+from rabbit_setup._plan.draft import Draft, draft_changes
+from rabbit_setup._plan.hazards import Assessment
+from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for
+from rabbit_setup._plan.order import stages
+from rabbit_setup._plan.sandboxed import outside_links
+from rabbit_setup._plan.scope import pruned_vhosts
+from rabbit_setup._plan.staleness import mark_of
+
+
+def no_progress(label: str, done: int, total: int) -> None:
+    """For a caller that shows none."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    prune: bool = False
+    destroy: bool = False
+    only: Collection[Key] | None = None
+    """For destroy."""
+    sandbox_ports: frozenset[int] | None = None
+    """The AMQP ports, if the broker is the sandbox."""
+
+
+def make_plan(
+    declared: Declared, sessions: Mapping[str, Session], goal: Goal, progress: Progress = no_progress
+) -> Changeset:
+    if goal.prune and not any(scope.owns for scope in (declared.root_scope, *declared.scopes.values())):
+        cure = "Add `owns: all`, or globs by section, to each vhost that it may delete from."
+        raise RefusedError(f"--prune needs to know what the files own. {cure}")
+
+    def plan_one(session: Session) -> tuple[Draft, Snapshot]:
+        own = declared.narrowed(session.connection) if len(sessions) > 1 else declared
+        return _plan_cluster(own, session, goal, progress)
+
+    results = (
+        in_parallel(plan_one, sessions.values())
+        if len(sessions) > 1
+        else list(map(plan_one, sessions.values()))
+    )
+    drafts = [draft for draft, _ in results]
+    _check_are_distinct([snapshot for _, snapshot in results])
+    return Changeset(
+        steps=tuple(step for draft in drafts for step in draft.steps),
+        unmanaged=tuple(key for draft in drafts for key in draft.unmanaged),
+        cleanup=tuple(resource for draft in drafts for resource in draft.cleanup),
+        not_compared={key: names for draft in drafts for key, names in draft.not_compared.items()},
+        skipped={key: reason for draft in drafts for key, reason in draft.skipped.items()},
+        diagnostics=tuple(in_file_order([found for draft in drafts for found in draft.diagnostics])),
+        clusters={snapshot.connection: mark_of(snapshot) for _, snapshot in results},
+        several_connections=declared.has_several_connections,
+    )
+
+
+def _check_are_distinct(snapshots: list[Snapshot]) -> None:
+    """Two connections may be two logins on one cluster, but then each vhost has one of them."""
+    seen: dict[tuple[str, str], str] = {}
+    for snapshot in snapshots:
+        for vhost in snapshot.vhosts if snapshot.cluster_id else ():
+            other = seen.setdefault((str(snapshot.cluster_id), vhost), snapshot.connection)
+            if other != snapshot.connection:
+                raise UsageError(
+                    f"The connections {other} and {snapshot.connection} lead to one vhost of one cluster."
+                )
+
+
+def _plan_cluster(
+    declared: Declared, session: Session, goal: Goal, progress: Progress
+) -> tuple[Draft, Snapshot]:
+    vhosts = {key.name for key in declared.scopes}
+    snapshot = session.snapshot(vhosts)
+    if goal.prune and (doomed := pruned_vhosts(declared, snapshot.resources)):
+        snapshot = session.snapshot(vhosts | {key.name for key in doomed})
+    if goal.destroy:
+        draft = draft_destruction(declared, snapshot, goal.only)
+    else:
+        skipped = {} if goal.sandbox_ports is None else outside_links(declared.resources, goal.sandbox_ports)
+        draft = draft_changes(declared, snapshot, skipped, prune=goal.prune)
+        draft.diagnostics += _lint_against(declared, snapshot, draft.steps)
+
+    assessment = Assessment(draft.steps, snapshot)
+    counted, to_prove = assessment.queues_to_count()
+    with Access(session) as access:
+        census = Census(access, vhosts_granted_soon(draft.steps, snapshot))
+        loads = census.look(counted)
+        loads |= census.prove(
+            to_prove, lambda _: progress("Watching quorum queues to prove them empty", 0, 0)
+        )
+    steps = assessment.assessed(loads)
+    draft.steps = [step for stage in stages(steps, snapshot) for step in stage.steps]
+    draft.diagnostics += obstacles(session, steps, snapshot)
+    draft.diagnostics += [replace(found, severity="warning") for found in login_obstacles(steps, snapshot)]
+    return draft, snapshot
+
+
+def obstacles(session: Session, steps: Sequence[Step], snapshot: Snapshot) -> list[Diagnostic]:
+    plugins = read_plugins(session.client) if any(map(plugin_for, steps)) else None
+    return broker_obstacles(steps, snapshot, plugins)
+
+
+def _lint_against(declared: Declared, snapshot: Snapshot, steps: Sequence[Step]) -> list[Diagnostic]:
+    """A fault in what the broker already has, and the plan leaves alone, stops nothing."""
+    changed = {step.key for step in steps}
+    staying = {
+        key: r
+        for key, r in snapshot.resources.items()
+        if key not in declared.resources and key not in changed
+    }
+    return [
+        replace(found, severity="warning")
+        if found._subjects and changed.isdisjoint(found._subjects)
+        else found
+        for found in check(declared, snapshot.cluster.version, staying)
+    ]

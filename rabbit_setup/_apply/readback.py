@@ -1,0 +1,42 @@
+"""Success is what the broker shows afterwards, never a status code."""
+
+import time
+from collections.abc import Collection, Sequence
+
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.plan import Step
+from rabbit_setup._model.resource import Key, Resource, Resources
+from rabbit_setup._plan.diff import step_for
+from rabbit_setup._plan.holding import unfinished
+
+_LAG_PAUSES = (0.2, 0.5, 1, 2, 3, 4)
+"""Another node of a cluster may answer before it has seen a write."""
+
+
+def discrepancies(session: Session, steps: Sequence[Step], kept: Collection[Resource] = ()) -> dict[Key, str]:
+    """Where the broker is not as the steps should have left it. `kept` had to survive them."""
+    vhosts = {step.key.vhost for step in steps} - {""}
+    # The permission that let us empty a vhost goes with it.
+    gone = {step.key for step in steps if step.action == "delete"}
+    steps = [step for step in steps if step.after is None or step.key.vhost_key not in gone]
+    for pause in (*_LAG_PAUSES, 0):
+        live = session.snapshot(vhosts).resources
+        under_way = unfinished(live)
+        found = {step.key: fault for step in steps if (fault := _fault(step, live))}
+        found |= {step.key: "its replacement is not finished" for step in steps if step.key in under_way}
+        found |= {resource.key: "it was not restored" for resource in kept if resource.key not in live}
+        if not found:
+            break
+        time.sleep(pause)
+    return {key: f"The broker accepted the requests, but {fault}." for key, fault in found.items()}
+
+
+def _fault(step: Step, live: Resources) -> str | None:
+    found = live.get(step.key)
+    if step.after is None:
+        return "it still exists" if found else None
+    if found is None:
+        return "it does not exist"
+    remaining = step_for(step.after, found)
+    paths = [".".join(field.path) for field in remaining.fields] if remaining else []
+    return f"{', '.join(paths)} reads back differently" if remaining else None

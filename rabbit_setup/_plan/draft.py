@@ -1,0 +1,140 @@
+"""The changes for one cluster, before their hazards are known."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import destination_of
+from rabbit_setup._kinds.permission import FULL_ACCESS
+from rabbit_setup._kinds.queue import CLASSIC
+from rabbit_setup._kinds.user import user_key
+from rabbit_setup._model.diagnostic import Diagnostic, diagnose
+from rabbit_setup._model.plan import MASS_DELETE, Hazard, Step
+from rabbit_setup._model.resource import Key, Resource, Resources, secrets_in
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._plan.diff import compare, step_for
+from rabbit_setup._plan.holding import Marker, as_if_finished, unfinished
+from rabbit_setup._plan.scope import sort_undeclared
+
+_MASS_DELETE_ABOVE = 10
+_WITH_SECRETS = ("user", "parameter", "global_parameter")
+
+
+@dataclass
+class Draft:
+    steps: list[Step]
+    unmanaged: list[Key] = field(default_factory=list)
+    cleanup: list[Resource] = field(default_factory=list)
+    not_compared: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    skipped: dict[Key, str] = field(default_factory=dict)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def draft_changes(declared: Declared, snapshot: Snapshot, skipped: dict[Key, str], *, prune: bool) -> Draft:
+    """`declared` holds this cluster's objects only."""
+    markers = unfinished(snapshot.resources)
+    live = as_if_finished(snapshot.resources, markers)
+    wanted = {
+        key: r
+        for key, r in declared.resources.items()
+        if key not in skipped and key.kind not in snapshot.unread
+    }
+    steps = [_with_type_hint(step, declared) for step in compare(wanted, live) if step.key not in markers]
+    steps += [resumption(wanted[key], live.get(key)) for key in markers if key in wanted]
+    undeclared = sort_undeclared(declared, live, snapshot.cluster.login, set(markers), prune=prune)
+    steps += finish_deletions(undeclared.deletions, undeclared.owned_queues)
+    unset = {
+        key: _unset_variables(r) for key, r in wanted.items() if key in live and key.kind in _WITH_SECRETS
+    }
+    return Draft(
+        steps=[*own_grants(steps, snapshot), *steps],
+        unmanaged=undeclared.unmanaged,
+        cleanup=undeclared.cleanup,
+        not_compared={key: names for key, names in unset.items() if names},
+        skipped=skipped,
+        diagnostics=[*unreadable(declared, snapshot), *_left_unfinished(markers, wanted)],
+    )
+
+
+def _unset_variables(resource: Resource) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for secret in secrets_in(resource.attributes) for name in secret.unset))
+
+
+def resumption(wanted: Resource, live: Resource | None) -> Step:
+    step = step_for(wanted, live) if live else None
+    step = step or Step("replace", wanted.key, live, wanted, part_of=wanted.generated_by)
+    return replace(step, resumes=True)
+
+
+def _with_type_hint(step: Step, declared: Declared) -> Step:
+    is_implied = step.key in declared.ladders and not declared.setting(step.key, "type")
+    if is_implied and step.before and step.before["type"] == CLASSIC != step.resource["type"]:
+        return replace(
+            step, notes=("With retry or error_queue a queue is quorum; `type: classic` keeps it classic.",)
+        )
+    return step
+
+
+def finish_deletions(deletions: list[Step], owned_queues: Collection[Key]) -> list[Step]:
+    """Mark the bindings that go with their destination, and a number of queues that looks like a slip."""
+    doomed = {step.key for step in deletions}
+    queues = [step.key for step in deletions if step.key.kind == "queue" and not step.part_of]
+    going, owned = (Counter(key.vhost for key in keys) for keys in (queues, owned_queues))
+    steps = []
+    for step in deletions:
+        if step.key.kind == "binding" and destination_of(step.resource) in doomed:
+            step = replace(step, goes_with=destination_of(step.resource))
+        elif step.key.kind == "queue" and not step.part_of:
+            for count, total in (
+                (going[step.key.vhost], owned[step.key.vhost]),
+                (len(queues), len(owned_queues)),
+            ):
+                if count > _MASS_DELETE_ABOVE and 3 * count > total:
+                    step = replace(
+                        step, hazards=(Hazard(MASS_DELETE, f"{count:,} of {total:,} owned queues would go"),)
+                    )
+                    break
+        steps.append(step)
+    return steps
+
+
+def own_grants(steps: Iterable[Step], snapshot: Snapshot) -> list[Step]:
+    """Even an administrator needs a permission to touch queues. Creating a vhost brings one."""
+    login, live = snapshot.cluster.login, snapshot.resources
+    if user_key(snapshot.connection, login) not in live:
+        return []
+    planned = {step.key for step in steps}
+    in_need = dict.fromkeys(k.vhost_key for k in sorted(planned) if KINDS[k.kind].write_tag == "management")
+    missing = [vhost.sibling("permission", login) for vhost in in_need if vhost in live]
+    grants = [
+        step_for(Resource(key, FULL_ACCESS), None)
+        for key in missing
+        if key not in live and key not in planned
+    ]
+    note = "The login needs this to change the vhost's queues, exchanges and bindings."
+    return [replace(grant, notes=(note,)) for grant in grants if grant]
+
+
+def unreadable(declared: Declared, snapshot: Snapshot) -> Iterable[Diagnostic]:
+    """A plan that passed over part of the files would not be true."""
+    first = {
+        key.kind: r for key, r in reversed(list(declared.resources.items())) if key.kind in snapshot.unread
+    }
+    for name, resource in first.items():
+        kind = KINDS[name]
+        yield diagnose(
+            "missing-rights",
+            resource.origin.span if resource.origin else None,
+            f"{quoted(snapshot.cluster.login)} may not read {kind.section}, so they cannot be compared.",
+            f"Use a login with the {kind.read_tag} tag, or keep {kind.section} in a file that one applies.",
+        )
+
+
+def _left_unfinished(markers: dict[Key, Marker], wanted: Resources) -> Iterable[Diagnostic]:
+    for key in markers.keys() - wanted.keys():
+        message = f"A replacement of {key.address()} is under way, and these files do not declare it."
+        cure = "Apply the files that do, which finishes it. Until then it is left alone."
+        yield diagnose("unfinished-replacement", None, message, cure, severity="warning")

@@ -1,0 +1,53 @@
+"""Whether new settings would make a queue discard the messages that it already holds."""
+
+from rabbit_setup._kinds.queue import QUORUM
+from rabbit_setup._model.resource import Attributes
+from rabbit_setup._model.snapshot import Load
+from rabbit_setup._model.units import parse_duration
+
+LENGTH_LIMITS = ("max-length", "max-length-bytes")
+_TIME_LIMITS = ("message-ttl", "expires", "max-age")
+_KEEPS_DEAD_LETTERS = {"dead-letter-strategy": "at-least-once", "overflow": "reject-publish"}
+_DAYS = {"Y": 365, "M": 30, "D": 1}
+
+
+def _amount(value: object) -> float:
+    if isinstance(value, str) and value[:-1].isdecimal():
+        is_days = value[-1] in _DAYS
+        return parse_duration(f"{int(value[:-1]) * _DAYS[value[-1]]}d" if is_days else value) or 0
+    return value if isinstance(value, int) else float("inf")
+
+
+def refuses_when_full(settings: Attributes) -> bool:
+    return str(settings.get("overflow")).startswith("reject-publish")
+
+
+def tightened(before: Attributes, after: Attributes) -> list[str]:
+    """The limits that are new or lower, or that begin to drop messages where they refused them."""
+    starts_dropping = refuses_when_full(before) and not refuses_when_full(after)
+    return [
+        key
+        for key in (*_TIME_LIMITS, *LENGTH_LIMITS)
+        if _amount(after.get(key)) < _amount(before.get(key))
+        or (starts_dropping and key in LENGTH_LIMITS and key in after)
+    ]
+
+
+def stops_keeping_dead_letters(before: Attributes, after: Attributes) -> bool:
+    """The broker then deletes the dead letters that it has not been able to forward."""
+    was, will = (all(side.get(k) == v for k, v in _KEEPS_DEAD_LETTERS.items()) for side in (before, after))
+    return was and "dead-letter-exchange" in before and not (will and "dead-letter-exchange" in after)
+
+
+def exceeded(settings: Attributes, keys: list[str], load: Load) -> list[str]:
+    """Those of `keys` that the load is not proved to be within."""
+    if load.is_proved_empty:
+        return []
+    # Statistics of bytes lag, so they never prove anything; a count of ready messages is exact.
+    fits = load.ready is not None and load.ready <= _amount(settings.get("max-length"))
+    return [key for key in keys if not (key == "max-length" and fits)]
+
+
+def harmless_in_place(before: Attributes, after: Attributes, queue_type: str) -> bool:
+    """Whether a lower length limit only refuses. A classic queue trims if it gets both keys at once."""
+    return refuses_when_full(after) and (queue_type == QUORUM or refuses_when_full(before))

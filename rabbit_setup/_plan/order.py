@@ -1,0 +1,95 @@
+"""The order of changes. Stages run one after another; the lanes of a stage run side by side."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import destination_of, source_of
+from rabbit_setup._model.plan import Step
+from rabbit_setup._model.resource import Key, canonical
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._plan import rights
+from rabbit_setup._plan.ladders import is_error_part, is_way_back
+
+_LEVELS = {name: level for level, name in enumerate(KINDS)}
+
+
+class Phase(IntEnum):
+    BUILD = auto()
+    """All but bindings and parameters, level by level."""
+    LADDER_EXITS = auto()
+    """Nothing may enter a wait or error queue before it can leave."""
+    LADDER_ROUTES = auto()
+    LADDER_SWITCHES = auto()
+    """A route that moves. Its unbind follows its bind at once, since messages are doubled meanwhile."""
+    WIRE = auto()
+    DEAD_LETTER_POLICIES = auto()
+    """A live queue starts to dead-letter only once its ladder is whole."""
+    REPLACE_QUEUES = auto()
+    FINISH = auto()
+    DELETE = auto()
+    LOGIN = auto()
+    """Changes to our own login come last, since they may lock us out."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    phase: Phase
+    kind: str
+    lanes: list[list[Step]]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for lane in self.lanes for step in lane]
+
+
+def _route(step: Step) -> Hashable:
+    binding = step.resource
+    return source_of(binding), binding["routing_key"], canonical(binding["arguments"])
+
+
+def stages(steps: Sequence[Step], snapshot: Snapshot) -> list[Stage]:
+    generated = [step for step in steps if step.key.kind == "binding" and step.part_of and not step.goes_with]
+    added, removed = ({_route(s) for s in generated if s.action == action} for action in ("create", "delete"))
+    switched = added & removed
+    absent = {step.key for step in steps if step.resumes and step.before is None}
+    lanes: dict[tuple[Phase, int, str], dict[Hashable, list[Step]]] = defaultdict(lambda: defaultdict(list))
+    for step in sorted(steps, key=lambda step: step.action == "delete"):
+        kind = step.key.kind
+        lane: Hashable = step.key.vhost if KINDS[kind].one_at_a_time else step.key
+        if kind == "binding" and step.part_of and switched and _route(step) in switched:
+            phase, lane = Phase.LADDER_SWITCHES, _route(step)
+        elif step.goes_with and step.goes_with.kind == "queue":
+            # The deletion of the queue removes its bindings, and puts them back if it must stop.
+            phase, kind, lane = Phase.DELETE, "queue", step.goes_with
+        else:
+            phase = _phase(step, steps, snapshot, absent)
+        if step.action == "replace":
+            # Two exchanges may be bound to each other, and a queue and its ladder share messages.
+            lane = step.key.vhost if kind == "exchange" else step.part_of or step.key
+        level = -_LEVELS[kind] if phase in (Phase.DELETE, Phase.LOGIN) else _LEVELS[kind]
+        lanes[phase, level, kind][lane].append(step)
+    return [Stage(phase, kind, list(found.values())) for (phase, _, kind), found in sorted(lanes.items())]
+
+
+def _phase(step: Step, steps: Sequence[Step], snapshot: Snapshot, absent: set[Key]) -> Phase:
+    kind, owner = step.key.kind, step.part_of
+    if step.action == "delete":
+        return Phase.DELETE
+    if step.key.name == snapshot.cluster.login and kind in ("user", "permission"):
+        is_last = step.action == "update" if kind == "user" else rights.can_wait(step, steps, snapshot)
+        return Phase.LOGIN if is_last else Phase.BUILD
+    if kind == "binding":
+        if destination_of(step.resource) in absent:
+            return Phase.FINISH
+        if owner:
+            is_exit = is_way_back(step.resource, owner) or is_error_part(step.resource, owner)
+            return Phase.LADDER_EXITS if is_exit else Phase.LADDER_ROUTES
+        return Phase.WIRE
+    if kind == "policy" and owner and owner.kind == "queue" and owner in snapshot.resources:
+        return Phase.DEAD_LETTER_POLICIES
+    if kind == "queue" and step.action == "replace":
+        return Phase.REPLACE_QUEUES
+    return Phase.FINISH if kind == "parameter" else Phase.BUILD

@@ -1,0 +1,198 @@
+"""Saved plans: versioned JSON that holds references to secrets, never their values."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.errors import RefusedError
+from rabbit_setup._model.plan import Changeset, ClusterMark, Hazard, Step
+from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in
+from rabbit_setup._model.schemas import schema
+from rabbit_setup._model.secret import Secret
+from rabbit_setup._model.text import printable
+
+FORMAT = 1
+MAX_BYTES = 100_000_000
+MAX_DEPTH = 80
+
+SecretReader = Callable[[Mapping[str, Any]], Secret]
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    changeset: Changeset
+    """Its steps have no `before`: they are whole once they have been checked against the broker."""
+    fingerprints: Mapping[Key, str]
+    """Of the live objects that the steps change."""
+    salt: str
+    connections: Mapping[str, Connection | None]
+    """None where the address came from the command line, and must be given again."""
+
+    def is_unchanged(self, step: Step, live: Resource | None) -> bool:
+        return self.fingerprints.get(step.key) == (live and fingerprint(live, self.salt))
+
+
+def fingerprint(resource: Resource, salt: str) -> str:
+    """A quick hash of something that holds a password could be searched, so that gets a slow one."""
+    data = canonical(resource.attributes).encode()
+    if any(secrets_in(resource.attributes)):
+        return hashlib.scrypt(data, salt=salt.encode(), n=2**14, r=8, p=1, dklen=16).hex()
+    return hashlib.sha256(salt.encode() + data).hexdigest()[:32]
+
+
+def _reference(secret: Secret, where: str) -> dict[str, Any]:
+    if secret.file:
+        return {"file": secret.file}
+    if secret.reference is None:
+        cure = "Move it into a variable, as in ${MQ_PASSWORD}, that the environment or --var sets."
+        raise RefusedError(f"A saved plan holds no secrets, but {where} has one written in the files. {cure}")
+    return {"reference": secret.reference, "is_uri": secret.is_uri}
+
+
+def _without_secrets(value: Any, path: list[str | int], found: list[dict[str, Any]], where: str) -> Any:
+    if isinstance(value, Secret):
+        found.append({"path": path, **_reference(value, where)})
+        return None
+    if isinstance(value, dict):
+        return {key: _without_secrets(item, [*path, key], found, where) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, [*path, index], found, where) for index, item in enumerate(value)]
+    return value
+
+
+def _step_to_json(step: Step, salt: str) -> dict[str, Any]:
+    found: list[dict[str, Any]] = []
+    attributes = dict(step.after.attributes) if step.after else None
+    # A secret that the write does not need is left out, so it need not be at hand or in a variable.
+    changes_password = any(field.path[0].startswith(("password", "hashing")) for field in step.fields)
+    if attributes and (step.key.kind, step.action) == ("user", "update") and not changes_password:
+        attributes = {name: attributes[name] for name in ("tags", "limits") if name in attributes}
+    return {
+        "action": step.action,
+        "key": step.key,
+        "attributes": _without_secrets(attributes, [], found, step.key.address()),
+        "secrets": found,
+        "fingerprint": fingerprint(step.before, salt) if step.before else None,
+        "hazards": [asdict(hazard) for hazard in step.hazards],
+        "notes": step.notes,
+        "part_of": step.part_of,
+        "shorthand": step.shorthand,
+        "goes_with": step.goes_with,
+        "resumes": step.resumes,
+    }
+
+
+def _connection_to_json(connection: Connection) -> dict[str, Any]:
+    where = f"the connection {printable(connection.name)}"
+    settings = {key: _reference(secret, where) for key, secret in connection.settings.items()}
+    return {"settings": settings, "folders": connection.folders}
+
+
+def dump(changeset: Changeset, connections: Mapping[str, Connection | None]) -> str:
+    salt = secrets.token_hex(16)
+    document = {
+        "format": FORMAT,
+        "salt": salt,
+        "several_connections": changeset.several_connections,
+        "clusters": {
+            name: {**asdict(mark), "connection": (given := connections[name]) and _connection_to_json(given)}
+            for name, mark in changeset.clusters.items()
+        },
+        "steps": [_step_to_json(step, salt) for step in changeset.steps],
+        "cleanup": [resource.key for resource in changeset.cleanup],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _refusal(reason: str) -> RefusedError:
+    return RefusedError(
+        f"This is not a usable saved plan: {reason}. Make one with `rabbit-setup plan --out`."
+    )
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [
+        v for x in level if isinstance(x, dict | list) for v in (x.values() if isinstance(x, dict) else x)
+    ]:
+        depth += 1
+    return depth
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator
+
+    if len(data) > MAX_BYTES:
+        raise _refusal(f"it is larger than {MAX_BYTES // 10**6} MB")
+    try:
+        document = json.loads(data)
+        json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        raise _refusal("it is not JSON") from None
+    if _depth(document) > MAX_DEPTH:
+        raise _refusal(f"it is nested deeper than {MAX_DEPTH} levels")
+    if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:
+        raise _refusal(f"its format, {document['format']}, needs a newer rabbit-setup")
+    for error in Draft202012Validator(schema("plan")).iter_errors(document):
+        raise _refusal(f"{printable(error.json_path)} does not fit the schema ({error.validator})")
+    return dict(document)
+
+
+def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step:
+    key, attributes = Key(*entry["key"]), entry["attributes"]
+    for secret in entry["secrets"]:
+        holder = attributes
+        for name in secret["path"][:-1]:
+            holder = holder[name]
+        holder[secret["path"][-1]] = read_secret(secret)
+    after = None if attributes is None else Resource(key, attributes)
+    part_of, goes_with = (entry[name] and Key(*entry[name]) for name in ("part_of", "goes_with"))
+    hazards = tuple(Hazard(**hazard) for hazard in entry["hazards"])
+    step = Step(entry["action"], key, None, after, hazards=hazards, notes=tuple(entry["notes"]))
+    if (after is None) != (step.action == "delete") or not _fits_its_kind(step, entry["fingerprint"]):
+        raise ValueError
+    return replace(
+        step, part_of=part_of, goes_with=goes_with, shorthand=entry["shorthand"], resumes=entry["resumes"]
+    )
+
+
+def _fits_its_kind(step: Step, fingerprint: str | None) -> bool:
+    kind = KINDS[step.key.kind]
+    if step.after:
+        kind.write(step.after, None)
+        if kind.in_vhost and not kind.defaults.keys() <= step.after.attributes.keys():
+            return False
+    if step.resumes or step.action == "replace":
+        return kind.is_immutable and step.action == "replace" and bool(fingerprint or step.resumes)
+    return (fingerprint is None) == (step.action == "create")
+
+
+def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
+    document = _parse(data)
+    try:
+        steps = tuple(_step_from_json(entry, read_secret) for entry in document["steps"])
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise _refusal("a step does not fit its kind") from None
+    clusters = document["clusters"]
+    if any(step.key.connection not in clusters for step in steps):
+        raise _refusal("a step names a connection that it does not list")
+    connections: dict[str, Connection | None] = dict.fromkeys(clusters)
+    for name, cluster in clusters.items():
+        if saved := cluster["connection"]:
+            settings = {key: read_secret(value) for key, value in saved["settings"].items()}
+            connections[name] = Connection(name, settings, saved["folders"])
+    changeset = Changeset(
+        steps=steps,
+        cleanup=tuple(Resource(Key(*key), {}) for key in document["cleanup"]),
+        clusters={name: ClusterMark(c["name"], c["id"], c["rabbitmq"]) for name, c in clusters.items()},
+        several_connections=document["several_connections"],
+    )
+    fingerprints = {
+        Key(*entry["key"]): entry["fingerprint"] for entry in document["steps"] if entry["fingerprint"]
+    }
+    return SavedPlan(changeset, fingerprints, document["salt"], connections)

@@ -1,0 +1,66 @@
+"""Check a plan against the broker as it is now. Drift that the plan does not touch leaves it valid."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._model.errors import RefusedError
+from rabbit_setup._model.plan import ClusterMark, Step
+from rabbit_setup._model.resource import Resource
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._plan.diff import step_for
+from rabbit_setup._plan.holding import as_if_finished, unfinished
+
+IsUnchanged = Callable[[Step, Resource | None], bool]
+
+
+def mark_of(snapshot: Snapshot) -> ClusterMark:
+    return ClusterMark(snapshot.cluster.name, snapshot.cluster_id, str(snapshot.cluster.version))
+
+
+def check_is_same_cluster(planned: ClusterMark, snapshot: Snapshot) -> None:
+    """Without the policymaker tag the broker gives no id, and the name is all there is."""
+    now = mark_of(snapshot)
+    if (planned.id != now.id) if planned.id and now.id else (planned.name != now.name):
+        names = f"It was made for {quoted(planned.name)}, and this is {quoted(now.name)}."
+        raise RefusedError(f"The plan is for another cluster. {names} Nothing was written.")
+    if planned.rabbitmq != now.rabbitmq:
+        raise RefusedError(
+            f"The plan was checked for RabbitMQ {planned.rabbitmq}, not {now.rabbitmq}. Plan again."
+        )
+
+
+def refreshed(steps: Sequence[Step], snapshot: Snapshot, is_unchanged: IsUnchanged) -> list[Step]:
+    """The steps with today's live objects. Raises RefusedError if any of them is not as it was."""
+    markers = unfinished(snapshot.resources)
+    live = as_if_finished(snapshot.resources, markers)
+    if unread := sorted({KINDS[step.key.kind].section for step in steps if step.key.kind in snapshot.unread}):
+        raise RefusedError(
+            f"{quoted(snapshot.cluster.login)} may not read {listed(unread)}. Nothing was written."
+        )
+    stale = [s.key for s in steps if not is_unchanged(s, live.get(s.key)) or s.resumes != (s.key in markers)]
+    planned = {step.key for step in steps}
+    for step in steps:
+        kind = KINDS[step.key.kind]
+        if step.after and kind.in_vhost:
+            needed = [
+                step.key.vhost_key,
+                *(kind.needs(step.after) if step.key.kind != "topic_permission" else ()),
+            ]
+            stale += [
+                k for k in needed if k not in live and k not in planned and not k.name.startswith("amq.")
+            ]
+    if stale:
+        changed = listed(dict.fromkeys(key.address() for key in stale))
+        raise RefusedError(
+            f"The broker has changed since the plan was made: {changed}. Nothing was written; plan again."
+        )
+    return [_with_live(step, live.get(step.key)) for step in steps]
+
+
+def _with_live(step: Step, live: Resource | None) -> Step:
+    if step.before is live and step.fields:
+        return step
+    again = step_for(step.after, live) if step.after and not step.fields else None
+    return replace(step, before=live, fields=again.fields if again else step.fields)

@@ -1,0 +1,45 @@
+"""A plan as JSON."""
+
+from rabbit_setup._model.plan import Changeset, Step
+from rabbit_setup._model.resource import Key
+from rabbit_setup._render.diagnostics import diagnostic_json
+from rabbit_setup._render.values import masked
+
+
+def _identity(changeset: Changeset, key: Key) -> dict[str, object]:
+    return {
+        "address": changeset.address(key),
+        "connection": key.connection,
+        "kind": key.kind,
+        "vhost": key.vhost or None,
+        "name": key.name,
+    }
+
+
+def _change(changeset: Changeset, step: Step) -> dict[str, object]:
+    return {
+        "action": step.action,
+        **_identity(changeset, step.key),
+        "fields": [
+            {"path": field.path, "before": masked(field.before), "after": masked(field.after)}
+            for field in step.fields
+        ],
+        "hazards": list(dict.fromkeys(hazard.name for hazard in step.hazards)),
+        "notes": [*(f"{hazard.name}: {hazard.reason}" for hazard in step.hazards), *step.notes],
+        "messages": step.load.messages if step.load else None,
+        "consumers": step.load.consumers if step.load else None,
+        "generated_by": changeset.address(step.part_of) if step.part_of else None,
+    }
+
+
+def plan_json(changeset: Changeset) -> dict[str, object]:
+    return {
+        "changes": [_change(changeset, step) for step in changeset.steps],
+        "unmanaged": [_identity(changeset, key) for key in changeset.unmanaged],
+        "cleanup": [_identity(changeset, resource.key) for resource in changeset.cleanup],
+        "skipped": [{**_identity(changeset, key), "reason": why} for key, why in changeset.skipped.items()],
+        "not_compared": [
+            {**_identity(changeset, key), "unset": names} for key, names in changeset.not_compared.items()
+        ],
+        "diagnostics": list(map(diagnostic_json, changeset.diagnostics)),
+    }
