@@ -29,7 +29,7 @@ COUNTS = {
     "pipeline_pika": 40_000,
     "pipeline_ours": 40_000,
     "pipeline_aio_pika": 8_000,
-    "pipeline_ours_async": 8_000,
+    "pipeline_ours_async": 20_000,
     "consume_pika": 20_000,
     "consume_ours": 20_000,
     "consume_ours_async": 20_000,
@@ -89,7 +89,8 @@ def main():
     warnings.simplefilter("ignore", DeprecationWarning)
     with tempfile.TemporaryDirectory() as folder:
         topology = Path(folder, "topology.yml")
-        topology.write_text(json.dumps({"vhosts": {"/": {"queues": {QUEUE: {"error_queue": True}}}}}))
+        queues = {QUEUE: {"error_queue": True}, f"{QUEUE}.DQ": {}}  # Dramatiq also listens on the second
+        topology.write_text(json.dumps({"vhosts": {"/": {"queues": queues}}}))
         sandbox = Sandbox(Path(folder))
         try:
             [node] = sandbox.up()

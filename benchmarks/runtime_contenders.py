@@ -170,6 +170,8 @@ def consume_dramatiq(url, clock):
     from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
     class DeclaresNothing(RabbitmqBroker):
+        """Its own declarations would clash with the queue that every client shares."""
+
         def _ensure_queue(self, _):
             pass
 

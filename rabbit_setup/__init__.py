@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rabbit_setup._runtime.publishing.reports import Outage, Receipt
     from rabbit_setup._runtime.working.async_worker import AsyncWorker
     from rabbit_setup._runtime.working.worker import Worker
+    from rabbit_setup._testing.routes import assert_routed
 
 _HOMES = {
     "AsyncPublisher": "_runtime.publishing.async_publisher",
@@ -63,6 +64,7 @@ _HOMES = {
     "Worker": "_runtime.working.worker",
     "WorkerError": "_runtime.errors",
     "after_each": "_runtime.patterns.processors",
+    "assert_routed": "_testing.routes",
     "lint": "_api.files",
     "load": "_api.files",
     "log_handled": "_runtime.patterns.processors",
@@ -98,6 +100,7 @@ __all__ = [
     "Worker",
     "WorkerError",
     "after_each",
+    "assert_routed",
     "lint",
     "load",
     "log_handled",

@@ -1,4 +1,4 @@
-"""pika's connection, with messages taken out of its hands. Only this module uses pika's private methods.
+"""pika's connection, with messages taken out of its hands. Only this module uses pika's private parts.
 
 pika decodes every header as it arrives, which alters odd values, and it rejects without requeue a message
 whose headers nest deeply: looking at an error queue would delete it. So pika keeps the handshake,
@@ -6,6 +6,7 @@ heartbeats, channels and requests, and the frames of messages are read and writt
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +39,14 @@ class Transport(pika.SelectConnection):
         super().__init__(*arguments, **options)
 
     def write(self, channel: int, messages: list[frames.Payloads]) -> None:
-        self._output_marshaled_frames([frames.framed(channel, messages)])
+        data = frames.framed(channel, messages)
+        stream: Any = self._transport
+        if not self.params.ssl_options and not stream.get_write_buffer_size():
+            # pika would first ask the poller whether it may write, which a lone publish has to wait for.
+            with suppress(OSError):  # pika meets it again, and reports it
+                data = data[stream._sock.send(data) :]
+        if data:
+            self._output_marshaled_frames([data])
 
     def abort(self, error: Exception) -> None:
         """Drop the socket without waiting for the broker."""

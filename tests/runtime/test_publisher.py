@@ -176,7 +176,22 @@ def test_the_async_publisher_falls_back_and_awaits_its_notices(deploy, cable_to,
 
     assert asyncio.run(main()) == ["confirmed"] * 100 + ["spooled"] * 5
     assert counts == [5, 5]
-    assert sorted(bodies(site.take("q")), key=int) == numbered(105)
+    assert bodies(site.take("q")) == numbered(105)
+
+
+def test_one_async_call_that_fails_or_is_cancelled_does_not_touch_those_beside_it(deploy):
+    site = deploy({"q": {}})
+
+    async def main():
+        async with AsyncPublisher(site.url, timeout=60) as publisher:
+            calls = [asyncio.create_task(publisher.publish("in", key, b"")) for key in ("q", "nowhere", "q")]
+            await asyncio.sleep(0)
+            calls[0].cancel()
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    cancelled, unroutable, receipt = asyncio.run(main())
+    assert isinstance(cancelled, asyncio.CancelledError)
+    assert (unroutable.reason, receipt.status) == ("unroutable", "confirmed")
 
 
 @pytest.mark.parametrize(

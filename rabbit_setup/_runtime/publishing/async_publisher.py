@@ -7,13 +7,17 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar, Unpack
 
+from rabbit_setup._amqp.messages import Outgoing
+from rabbit_setup._runtime.errors import PublishError
 from rabbit_setup._runtime.events import Event
-from rabbit_setup._runtime.publishing.drafts import MessageOptions
+from rabbit_setup._runtime.publishing.drafts import Draft, MessageOptions, event_arguments
+from rabbit_setup._runtime.publishing.fallbacks import Result
 from rabbit_setup._runtime.publishing.publisher import Publisher
 from rabbit_setup._runtime.publishing.reports import Outage, Receipt
 from rabbit_setup._runtime.publishing.settings import PublisherOptions
 
 T = TypeVar("T")
+_GroupKey = tuple[asyncio.AbstractEventLoop, str]
 
 _CALLS_AT_ONCE = 64
 
@@ -26,7 +30,9 @@ class AsyncPublisher:
     """
 
     def __init__(self, urls: str | Sequence[str], **options: Unpack[PublisherOptions]) -> None:
+        self._envelope = options.get("envelope", False)
         self._on_fallback = options.get("on_fallback")
+        self._groups: dict[_GroupKey, tuple[list[Outgoing], asyncio.Task[list[Result]]]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process id, since a fork keeps no threads
         if self._on_fallback:
@@ -42,7 +48,18 @@ class AsyncPublisher:
     async def publish(
         self, exchange: str, routing_key: str, body: object, **options: Unpack[MessageOptions]
     ) -> Receipt:
-        return await self._call(lambda: self._publisher.publish(exchange, routing_key, body, **options))
+        message = Draft(exchange, routing_key, options, envelope=self._envelope).message(body)
+        # Tasks that publish in the same turn of the loop share one trip to a thread, and keep their order.
+        key = asyncio.get_running_loop(), exchange
+        if key not in self._groups:
+            self._groups[key] = [], asyncio.create_task(self._send_group(key))
+        messages, results = self._groups[key]
+        place = len(messages)
+        messages.append(message)
+        result = (await asyncio.shield(results))[place]
+        if isinstance(result, PublishError):
+            raise result
+        return result
 
     async def publish_many(
         self, exchange: str, routing_key: str, bodies: Iterable[object], **options: Unpack[MessageOptions]
@@ -52,23 +69,29 @@ class AsyncPublisher:
         )
 
     async def send(self, event: Event, **options: Unpack[MessageOptions]) -> Receipt:
-        return await self._call(lambda: self._publisher.send(event, **options))
+        exchange, routing_key, body, options = event_arguments(event, options)
+        return await self.publish(exchange, routing_key, body, **options)
 
     async def drain(self) -> int:
         return await self._call(self._publisher.drain)
 
     async def close(self) -> None:
         """Calls that are under way finish first."""
+        await asyncio.sleep(0)  # lets a group that is gathering start
         if pool := self._pools.pop(os.getpid(), None):
             await asyncio.to_thread(pool.shutdown)
         await asyncio.to_thread(self._publisher.close)
 
-    async def _call(self, function: Callable[[], T]) -> T:
+    async def _send_group(self, key: _GroupKey) -> list[Result]:
+        messages, _ = self._groups.pop(key)
+        return await self._call(lambda: list(self._publisher._pipeline(messages)))
+
+    def _call(self, function: Callable[[], T]) -> asyncio.Future[T]:
         self._loop = asyncio.get_running_loop()
         process = os.getpid()
         if process not in self._pools:
             self._pools[process] = ThreadPoolExecutor(_CALLS_AT_ONCE, "publisher")
-        return await self._loop.run_in_executor(self._pools[process], function)
+        return self._loop.run_in_executor(self._pools[process], function)
 
     def _give_notice(self, outage: Outage) -> None:
         assert self._on_fallback

@@ -5,11 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.headers import NO_HEADERS, Headers, short_string
 from rabbit_setup._amqp.messages import PERSISTENT, Outgoing, Properties
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.bodies import encode_body, in_envelope
 from rabbit_setup._runtime.errors import PublishError
+from rabbit_setup._runtime.events import Event, declaration_of, fields_of
 
 
 class MessageOptions(TypedDict, total=False):
@@ -76,6 +78,14 @@ class Draft:
             type=options.get("type"),
         )
         return Outgoing(self._exchange, self._routing_key, properties, encoded)
+
+
+def event_arguments(event: Event, options: MessageOptions) -> tuple[str, str, object, MessageOptions]:
+    """The exchange, routing key, body and options with which to publish a typed message."""
+    declared = declaration_of(type(event))
+    headers = {**(options.get("headers") or {}), header_names.VERSION: declared.version}
+    typed: MessageOptions = {**options, "type": declared.type, "headers": headers}
+    return declared.exchange, declared.routing_key, fields_of(event), typed
 
 
 def _check_text(name: str, value: object) -> None:

@@ -58,19 +58,16 @@ class Fallbacks:
 
     def _fall_back(self, messages: Sequence[Outgoing], outcomes: list[Outcome]) -> list[Result]:
         self._links[0].resend_nacked(messages, outcomes)
-        missed = [outcome for outcome in outcomes if isinstance(outcome, amqp.UnavailableError)]
-        try:
-            self._try_standbys(messages, outcomes)
-            results = [
-                _refusal(outcome) if outcome else _receipt("confirmed", message)
-                for message, outcome in zip(messages, outcomes, strict=True)
-            ]
-            if places := _curable(outcomes):
-                self._try_spool(messages, results, places)
-            return results
-        finally:
-            if missed:
-                self.keeper.count_missed(len(missed), missed[0])
+        if missed := [outcome for outcome in outcomes if isinstance(outcome, amqp.UnavailableError)]:
+            self.keeper.count_missed(len(missed), missed[0])
+        self._try_standbys(messages, outcomes)
+        results = [
+            _refusal(outcome) if outcome else _receipt("confirmed", message)
+            for message, outcome in zip(messages, outcomes, strict=True)
+        ]
+        if places := _curable(outcomes):
+            self._try_spool(messages, results, places)
+        return results
 
     def _try_standbys(self, messages: Sequence[Outgoing], outcomes: list[Outcome]) -> None:
         for link in self._links[1:]:

@@ -25,7 +25,7 @@ class Keeper:
     def __init__(self, links: list[Link], settings: Settings) -> None:
         self._links = links
         self._settings = settings
-        self.drainer = settings.spool and Drainer(settings.spool, links, settings.timeout)
+        self.drainer = Drainer(settings.spool, links, settings.timeout) if settings.spool else None
         self._lock = threading.Lock()
         self._outage: Outage | None = None
         self._notices: SimpleQueue[Outage | None] = SimpleQueue()

@@ -8,12 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, Unpack
 
-from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.errors import PublishError
-from rabbit_setup._runtime.events import Event, declaration_of, fields_of
-from rabbit_setup._runtime.publishing.drafts import Draft, MessageOptions
+from rabbit_setup._runtime.events import Event
+from rabbit_setup._runtime.publishing.drafts import Draft, MessageOptions, event_arguments
 from rabbit_setup._runtime.publishing.fallbacks import Fallbacks, Result
 from rabbit_setup._runtime.publishing.reports import Receipt
 from rabbit_setup._runtime.publishing.settings import PublisherOptions, Settings
@@ -75,7 +74,7 @@ class Publisher:
         draft = Draft(exchange, routing_key, options, envelope=self._settings.envelope)
         receipts: list[Receipt | None] = []
         error = None
-        for result in self._pipeline(_batches(draft, bodies)):
+        for result in self._pipeline(_messages(draft, bodies)):
             if isinstance(result, Receipt):
                 receipts.append(result)
             else:
@@ -88,10 +87,8 @@ class Publisher:
 
     def send(self, event: Event, **options: Unpack[MessageOptions]) -> Receipt:
         """Publish a typed message where its class says."""
-        declared = declaration_of(type(event))
-        options["type"] = declared.type
-        options["headers"] = {**(options.get("headers") or {}), header_names.VERSION: declared.version}
-        return self.publish(declared.exchange, declared.routing_key, fields_of(event), **options)
+        exchange, routing_key, body, options = event_arguments(event, options)
+        return self.publish(exchange, routing_key, body, **options)
 
     def drain(self) -> int:
         """Send what waits in the spool now. Raises PublishError if no broker is up.
@@ -124,7 +121,7 @@ class Publisher:
                 weakref.finalize(self, self._running[process].keeper.stop_soon)
             return self._running[process]
 
-    def _pipeline(self, batches: Iterable[list[Outgoing] | PublishError]) -> Iterator[Result]:
+    def _pipeline(self, messages: Iterable[Outgoing | PublishError]) -> Iterator[Result]:
         fallbacks = self._fallbacks()
         in_flight: deque[Callable[[], list[Result]] | PublishError] = deque()
 
@@ -132,7 +129,7 @@ class Publisher:
             oldest = in_flight.popleft()
             return [oldest] if isinstance(oldest, PublishError) else oldest()
 
-        for batch in batches:
+        for batch in _batches(messages):
             in_flight.append(batch if isinstance(batch, PublishError) else fallbacks.start(batch))
             if len(in_flight) >= _BATCHES_IN_FLIGHT:
                 yield from finish_oldest()
@@ -140,21 +137,26 @@ class Publisher:
             yield from finish_oldest()
 
 
-def _batches(draft: Draft, bodies: Iterable[object]) -> Iterator[list[Outgoing] | PublishError]:
-    """The messages in batches. A body that cannot be encoded leaves its error in its place."""
+def _messages(draft: Draft, bodies: Iterable[object]) -> Iterator[Outgoing | PublishError]:
+    """A body that cannot be encoded leaves its error in its place."""
+    for body in bodies:
+        try:
+            yield draft.message(body)
+        except PublishError as error:
+            yield error
+
+
+def _batches(messages: Iterable[Outgoing | PublishError]) -> Iterator[list[Outgoing] | PublishError]:
     batch: list[Outgoing] = []
     size = 0
-    for body in bodies:
-        error = None
-        try:
-            batch.append(draft.message(body))
-            size += len(batch[-1].body)
-        except PublishError as invalid:
-            error = invalid
-        if batch and (error or len(batch) >= _BATCH_SIZE or size >= _BATCH_BYTES):
+    for message in messages:
+        if isinstance(message, Outgoing):
+            batch.append(message)
+            size += len(message.body)
+        if batch and (isinstance(message, PublishError) or len(batch) >= _BATCH_SIZE or size >= _BATCH_BYTES):
             yield batch
             batch, size = [], 0
-        if error:
-            yield error
+        if isinstance(message, PublishError):
+            yield message
     if batch:
         yield batch
