@@ -8,6 +8,7 @@ from typing import Any
 from rabbit_setup._convert.inventory import Inventory
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._load.variables import Variables, escape
+from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.resource import Resource, secrets_in, split_name
 from rabbit_setup._model.secret import MASK, Secret, redact, redact_uri
 from rabbit_setup._model.text import printable, quoted
@@ -62,6 +63,9 @@ class _Parameter:
         key = parameter.key
         self._words = [key.vhost, split_name(key.name)[-1] if key.vhost else key.name]
         self._what = KINDS[key.kind].describe(parameter) + (f" in {quoted(key.vhost)}" if key.vhost else "")
+        if key.connection != DEFAULT_CONNECTION:
+            self._words.insert(0, key.connection)
+            self._what += f" on {quoted(key.connection)}"
         self._variables = variables
         self._keeps_known = keeps_known
 

@@ -56,9 +56,8 @@ def read_operator(
                 placed.append((manifest, manifest.cluster() or DEFAULT_CONNECTION))
     clusters = sorted({cluster for _, cluster in placed})
     if connection is not None and connection not in clusters:
-        raise UsageError(
-            f"No manifest is for {quoted(connection)}. They are for {listed(map(quoted, clusters), 20) or 'none'}."
-        )
+        known = listed(map(quoted, clusters), 20) or "none"
+        raise UsageError(f"No manifest is for {quoted(connection)}. They are for {known}.")
     inventory.connections = clusters if connection is None and len(clusters) > 1 else []
     # Users first: a permission may refer to one by the name of its manifest.
     for manifest, cluster in sorted(placed, key=lambda pair: pair[0].kind != "User"):
