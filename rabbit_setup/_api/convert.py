@@ -36,8 +36,9 @@ def convert(
     with_secrets: bool = False,
 ) -> Draft:
     cure = "Topology files, the original rabbit-setup's included, load as they are: lint or plan them."
-    unknown = [span for root, span in documents if not is_foreign(root)] if documents else [None]
-    if unknown:
+    if not documents:
+        raise TopologyError([diagnose("invalid-value", None, "The input is empty.", f"Give {_FORMATS}.")])
+    if unknown := [span for root, span in documents if not is_foreign(root)]:
         raise TopologyError(
             diagnose("invalid-value", span, f"This is not {_FORMATS}.", cure) for span in unknown
         )

@@ -1,7 +1,7 @@
 """`export`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +12,6 @@ from rabbit_setup._cli.output import say
 from rabbit_setup._cli.saving import SaveOptions
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
-
-if TYPE_CHECKING:
-    from rabbit_setup._convert.draft import Draft
 
 
 @with_option_groups
@@ -30,23 +27,22 @@ def command(
 
     Example: rabbit-setup export --url https://deploy@mq.example.com -o rabbit-setup/
     """
+    (_export_unmanaged if unmanaged else _export)(files, broker, saving)
+
+
+def _export(files: FileOptions, broker: BrokerOptions, saving: SaveOptions) -> None:
     from rabbit_setup._api.export import export, remarks
 
-    if unmanaged:
-        draft = _unmanaged(files, broker, saving.with_secrets)
-    elif files.paths or files.overlay or files.var or files.connection:
+    if files.paths or files.overlay or files.var or files.connection:
         raise UsageError("export reads files only with --unmanaged. To name its output, use -o.")
-    else:
-        with broker.sessions() as sessions:
-            (session,) = sessions.values()
-            draft = export(session, vhost=files.vhost, with_secrets=saving.with_secrets)
+    with broker.sessions() as sessions:
+        (session,) = sessions.values()
+        draft = export(session, vhost=files.vhost, with_secrets=saving.with_secrets)
     saving.save_draft(draft, remarks(draft))
-    if unmanaged and not draft.layout.tree and not remarks(draft):
-        say("The files lack nothing.")
 
 
-def _unmanaged(files: FileOptions, broker: BrokerOptions, with_secrets: bool) -> "Draft":
-    from rabbit_setup._api.export import export_unmanaged
+def _export_unmanaged(files: FileOptions, broker: BrokerOptions, saving: SaveOptions) -> None:
+    from rabbit_setup._api.export import export_unmanaged, remarks
 
     declared = replace(files, connection=None, vhost=None).load()
     connections = declared.narrowed(files.connection).connections
@@ -56,6 +52,9 @@ def _unmanaged(files: FileOptions, broker: BrokerOptions, with_secrets: bool) ->
     with broker.sessions(connections) as sessions:
         (session,) = sessions.values()
         overlays = files.overlay or []
-        return export_unmanaged(
-            session, declared, overlays, files.variables, vhost=files.vhost, with_secrets=with_secrets
+        draft = export_unmanaged(
+            session, declared, overlays, files.variables, vhost=files.vhost, with_secrets=saving.with_secrets
         )
+    saving.save_draft(draft, remarks(draft), beside=declared.sources)
+    if not draft.layout.tree and not remarks(draft):
+        say("The files lack nothing.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rabbit_setup._cli.output import say
-from rabbit_setup._model.errors import RabbitSetupError
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import counted, listed, printable
 
 if TYPE_CHECKING:
@@ -39,29 +39,35 @@ class SaveOptions:
         is_new_folder = not path.exists() and (not path.suffix or str(self.output).endswith(("/", os.sep)))
         return path if path.is_dir() or is_new_folder else None
 
-    def save_draft(self, draft: "Draft", remarks: Iterable[str] = ()) -> None:
+    def save_draft(self, draft: "Draft", remarks: Iterable[str] = (), beside: Iterable[str] = ()) -> None:
+        """`beside` are the files that the draft adds to, which not even --force may replace."""
         from rabbit_setup._convert.folder import as_files
 
         if folder := self.folder:
             files = {folder / name: text for name, text in as_files(draft, remarks).items()}
-            self._write(files)
+            self._write(files, beside)
             if others := sorted(path.name for path in folder.glob("*.y*ml") if path not in files):
                 say(f"The folder also holds {printable(listed(others))}, which will load with these.")
         else:
-            self.save_text(draft.text(remarks))
+            self.save_text(draft.text(remarks), beside)
         say_notes(draft.notes)
         if draft.variables:
             say("\n".join(draft.variable_lines()))
 
-    def save_text(self, text: str) -> None:
+    def save_text(self, text: str, beside: Iterable[str] = ()) -> None:
         if self.output is None or self.output == "-":
             # The text is a file's, which is UTF-8 whatever the terminal's encoding.
             sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
         else:
-            self._write({Path(self.output): text})
+            self._write({Path(self.output): text}, beside)
 
-    def _write(self, files: Mapping[Path, str]) -> None:
+    def _write(self, files: Mapping[Path, str], beside: Iterable[str]) -> None:
+        kept = set(map(os.path.realpath, beside))
+        if inputs := [printable(str(path)) for path in files if os.path.realpath(path) in kept]:
+            raise UsageError(
+                f"The result adds to {listed(inputs)} and cannot replace it. Give -o a new file."
+            )
         if not self.force and (taken := [printable(str(path)) for path in files if os.path.lexists(path)]):
             raise RabbitSetupError(
                 f"Nothing was written, since this exists: {listed(taken)}. Add --force to overwrite."

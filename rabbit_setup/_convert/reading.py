@@ -21,6 +21,8 @@ Documents = list[tuple[Node, Span]]
 
 def parse_documents(path: str, source: Source, problems: Problems) -> Documents | None:
     """JSON or YAML, without empty documents. None if the file cannot be read."""
+    if not source.data.strip():
+        return []
     try:
         return [parse_json(path, source, problems)]
     except TopologyError as error:

@@ -42,6 +42,10 @@ def test_importing_and_applying_the_conversion_leave_equal_objects(
         ({}, {}),
         ({"default_queue_type": "undefined", "description": "undefined", "limits": []}, {}),
         ({"metadata": {"default_queue_type": "undefined"}}, {}),
+        (
+            {"limits": {"max-queues": "5", "max-connections": 7.0}},
+            {"limits": {"max-queues": 5, "max-connections": 7}},
+        ),
         ({"metadata": None, "tags": "b, a"}, {"tags": ["a", "b"]}),
         (
             {"default_queue_type": "quorum", "metadata": {"tags": "a"}},
@@ -202,6 +206,7 @@ def test_json_that_yaml_parsers_refuse_is_read(write):
         ('{"queues": ' + "[" * 65 + "]" * 65 + "}", "deeper than 64"),
         ('{"queues": ' + "[" * 200_000, "deeper than 64"),
         ("{}", "This is not definitions JSON"),
+        ("\n", "The input is empty"),
     ],
     ids=lambda value: str(value)[:30],
 )

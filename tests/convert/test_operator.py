@@ -142,3 +142,21 @@ def test_what_has_no_counterpart_is_reported(cli, write):
         assert line.startswith(f"m.yml:{number}:")
         assert words in line
     assert "hunter2" not in result.out + result.err
+
+
+def test_a_hash_in_a_secret_is_sha512(cli, write):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
+    secret["stringData"] = {"username": "u", "password": "ignored", "passwordHash": "abcd"}
+    path = write(
+        "m.yml", yaml.safe_dump_all([secret, manifest("User", importCredentialsSecret={"name": "s"})])
+    )
+    users = cli("convert", path, "--with-secrets").tree["users"]
+    assert users == {"u": {"password_hash": "abcd", "hashing_algorithm": "sha512"}}
+
+
+def test_a_few_bytes_cannot_ask_for_endless_partitions(cli, write):
+    result = cli(
+        "convert", write("m.yml", yaml.safe_dump(manifest("SuperStream", name="m", partitions=10**9)))
+    )
+    assert "more than 10,000 partitions" in result.err
+    assert "vhosts" not in result.out

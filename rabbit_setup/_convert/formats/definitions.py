@@ -97,11 +97,11 @@ class _Reader:
                     message = f"{setting} is left out: {_UNKNOWN_KEY}."
                     cure = "Set it with rabbitmqctl. A broker that has it keeps it."
                     self._inventory.notes.warning(NOT_CARRIED, place.at(setting), message, cure)
-        body |= {"limits": limits} if (limits := row.table("limits")) else {}
+        body |= {"limits": limits} if (limits := row.limits("limits")) else {}
         self._inventory.add(objects.declared(key, row.origin, **body))
 
     def _limit_vhost(self, key: Key, row: Fields) -> None:
-        if limits := row.table("value"):
+        if limits := row.limits("value"):
             vhost = self._inventory.resources.get(key) or objects.declared(key, row.origin)
             attributes = {**vhost.attributes, "limits": {**vhost.attributes.get("limits", {}), **limits}}
             self._inventory.resources[key] = replace(vhost, attributes=attributes)
@@ -114,7 +114,7 @@ class _Reader:
             body |= {"password_hash": Secret(password_hash), "hashing_algorithm": algorithm}
         elif row.has("password"):
             body["password"] = Secret(row.text("password"))
-        body |= {"limits": limits} if (limits := row.table("limits")) else {}
+        body |= {"limits": limits} if (limits := row.limits("limits")) else {}
         self._inventory.add(
             objects.declared(user_key(DEFAULT_CONNECTION, row.text("name")), row.origin, **body)
         )

@@ -95,6 +95,10 @@ class Fields:
         inner = Fields(self.get(key), self.at(key), self.notes)
         return {name: inner.value(name) for name in inner.node}
 
+    def limits(self, key: str) -> dict[str, int]:
+        inner = self.child(key)
+        return {name: inner.integer(name) for name in inner.node if inner.has(name)}
+
     def child(self, key: str) -> "Fields":
         """A map within this one, whose keys are accounted for together with these."""
         if key not in self._children:
@@ -114,9 +118,10 @@ class Fields:
         return read_scalar(node, span, scalars.untyped)
 
     def report_unread(self, reason: str) -> None:
+        absent = sorted(self._asked - self.node.keys())
         for key in self.node:
             if key not in self._asked and not _is_null(self.node[key]):
-                near = closest(key, sorted(self._asked - self.node.keys()))
+                near = closest(key, absent)
                 cure = f"Did you mean {quoted(near)}?" if near else "Check that you can do without it."
                 self.notes.warning(NOT_CARRIED, self.at(key), f"{quoted(key)} is left out: {reason}.", cure)
         for child in self._children.values():

@@ -23,7 +23,7 @@ from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import listed, quoted
 
 _GROUP = "rabbitmq.com"
-_MAX_PARTITIONS = 1_000
+_MAX_PARTITIONS = 10_000
 _UPSTREAM_FIELDS = (
     *("prefetch-count", "ackMode", "expires", "messageTTL", "maxHops", "reconnectDelay", "trustUserId"),
     *("exchange", "queue", "queueType", "resourceCleanupMode"),
@@ -78,6 +78,7 @@ class _Reader:
         self._inventory = inventory
         self._secrets = {(m.namespace, m.name): m for m in manifests if (m.group, m.kind) == ("", "Secret")}
         self._user_names: dict[tuple[str, str], str] = {}
+        self._partitions = 0
         self.used: set[int] = set()
 
     def read(self, manifest: Manifest, connection: str) -> None:
@@ -183,10 +184,10 @@ class _Reader:
                 NOT_CARRIED, spec.at("name"), message, "Check it against the broker."
             )
         partitions = spec.integer("partitions", 3)
-        if partitions > _MAX_PARTITIONS:
-            raise UnreadableError(
-                spec.at("partitions"), f"This is more than {_MAX_PARTITIONS:,} partitions.", "Use fewer."
-            )
+        if self._partitions + partitions > _MAX_PARTITIONS:
+            message = f"The super streams have more than {_MAX_PARTITIONS:,} partitions in all."
+            raise UnreadableError(spec.at("partitions"), message, "Convert fewer at a time.")
+        self._partitions += max(partitions, 0)
         keys = [read_scalar(node, span, str) for node, span in spec.items("routingKeys")]
         yield objects.declared(vhost.sibling("exchange", manifest.name), spec.origin)
         for order, key in enumerate(keys or map(str, range(partitions))):
