@@ -24,6 +24,8 @@ from rabbit_setup._routing.policies import Policies
 
 _DEAD_LETTER_EXCHANGE, _STRATEGY, _OVERFLOW = "x-dead-letter-exchange", "x-dead-letter-strategy", "x-overflow"
 _CALLS_FOR_OVERFLOW = {"max-length", "max-length-bytes", "overflow"}
+# The pattern of the unroutable policy, around the exchanges that it leaves out.
+_UNROUTABLE_PATTERN = re.compile(re.escape(r"^(?!amq\.|(") + "(.*)" + re.escape(")$)."), re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,13 @@ def find_folds(resources: Resources, version: Version, refused: Collection[Key])
     """`refused` are hosts whose fold proved wrong."""
     finder = _Finder(resources, version)
 
-    def folds(kind: str) -> Iterator[Resource]:
+    def hosts(kind: str) -> Iterator[Resource]:
         return (resource for key, resource in resources.items() if key.kind == kind and key not in refused)
 
-    ladders = {fold.host: fold for fold in map(finder.ladder, folds("queue")) if fold}
+    ladders = {fold.host: fold for fold in map(finder.ladder, hosts("queue")) if fold}
     others = [
-        *map(finder.unroutable, folds("vhost")),
-        *(finder.permission(p, ladders) for p in folds("permission")),
+        *map(finder.unroutable, hosts("vhost")),
+        *(finder.permission(p, ladders) for p in hosts("permission")),
     ]
     return [*ladders.values(), *filter(None, others)]
 
@@ -117,7 +119,7 @@ class _Finder:
 
     def unroutable(self, vhost: Resource) -> Fold | None:
         own = self._resources.get(vhost.key.sibling("policy", UNROUTABLE_POLICY))
-        choices = re.fullmatch(r"[^(]*\([^(]*\((.*)\)\$\)\.", own["pattern"], re.DOTALL) if own else None
+        choices = _UNROUTABLE_PATTERN.fullmatch(own["pattern"]) if own else None
         if choices is None:
             return None
         left_out = [_unescaped(choice) for choice in _alternatives(choices[1])[1:]]

@@ -10,7 +10,7 @@ from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.located import LocatedMap, Span
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Manifest:
     group: str
     kind: str

@@ -1,19 +1,17 @@
 """The resources of RabbitMQ's messaging topology operator, as the objects that it creates."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rabbit_setup._convert.formats import objects
 from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_or_note, read_scalar
 from rabbit_setup._convert.formats.manifests import Manifest, open_manifests
+from rabbit_setup._convert.formats.operator_links import shovel_settings, upstream_settings
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._convert.secrets import UNKNOWN
 from rabbit_setup._kinds.binding import make_binding
 from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
-from rabbit_setup._kinds.settings import PARAMETER_TYPES
 from rabbit_setup._kinds.user import user_key
-from rabbit_setup._load import scalars
 from rabbit_setup._load.parse import Node
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.errors import UsageError
@@ -24,23 +22,6 @@ from rabbit_setup._model.text import listed, quoted
 
 _GROUP = "rabbitmq.com"
 _MAX_PARTITIONS = 10_000
-_UPSTREAM_FIELDS = (
-    *("prefetch-count", "ackMode", "expires", "messageTTL", "maxHops", "reconnectDelay", "trustUserId"),
-    *("exchange", "queue", "queueType", "resourceCleanupMode"),
-)
-_SHOVEL_END_FIELDS = ("Protocol", "Queue", "QueueArgs", "Exchange", "ExchangeKey", "Address")
-_SHOVEL_FIELDS = (
-    *("ackMode", "prefetchCount", "reconnectDelay", "addForwardHeaders", "deleteAfter"),
-    *(end + field for end in ("src", "dest") for field in _SHOVEL_END_FIELDS),
-    *(
-        "srcDeleteAfter",
-        "srcPrefetchCount",
-        "srcConsumerArgs",
-        "destAddForwardHeaders",
-        "destAddTimestampHeader",
-    ),
-    *("destPublishProperties", "destApplicationProperties", "destProperties", "destMessageAnnotations"),
-)
 
 
 def read_operator(
@@ -61,12 +42,12 @@ def read_operator(
     inventory.connections = clusters if connection is None and len(clusters) > 1 else []
     # Users first: a permission may refer to one by the name of its manifest.
     for manifest, cluster in sorted(placed, key=lambda pair: pair[0].kind != "User"):
-        reader.used.add(id(manifest))
+        reader.used.add(manifest)
         if connection in (None, cluster):
             with entry_or_note(inventory.notes):
                 reader.read(manifest, cluster if inventory.connections else DEFAULT_CONNECTION)
     for manifest in manifests:
-        if id(manifest) not in reader.used:
+        if manifest not in reader.used:
             message = (
                 f"The {manifest.kind} {quoted(manifest.name)} is left out: a topology has no place for it."
             )
@@ -79,7 +60,7 @@ class _Reader:
         self._secrets = {(m.namespace, m.name): m for m in manifests if (m.group, m.kind) == ("", "Secret")}
         self._user_names: dict[tuple[str, str], str] = {}
         self._partitions = 0
-        self.used: set[int] = set()
+        self.used: set[Manifest] = set()
 
     def read(self, manifest: Manifest, connection: str) -> None:
         spec = manifest.body.child("spec")
@@ -93,7 +74,7 @@ class _Reader:
         secret = self._secrets.get((manifest.namespace, spec.child(reference).text("name", "")))
         if secret is None:
             return None
-        self.used.add(id(secret))
+        self.used.add(secret)
         return secret.secret_value(key)
 
     def vhost(self, manifest: Manifest, spec: Fields, vhost: Key) -> Iterator[Resource]:
@@ -162,16 +143,12 @@ class _Reader:
         yield objects.policy(vhost.sibling(kind, spec.text("name")), spec, spec.text("applyTo", apply_to))
 
     def federation(self, manifest: Manifest, spec: Fields, vhost: Key) -> Iterator[Resource]:
-        # The operator sends these two even where they are not given.
-        value = {"reconnect-delay": 0, "trust-user-id": False, **_settings(spec, _UPSTREAM_FIELDS)}
-        value["uri"] = self._uris(manifest, spec, "uri")
+        value = upstream_settings(spec) | {"uri": self._uris(manifest, spec, "uri")}
         yield objects.parameter(vhost, UPSTREAM, spec.text("name"), value, spec.origin)
 
     def shovel(self, manifest: Manifest, spec: Fields, vhost: Key) -> Iterator[Resource]:
         uris = {f"{end}-uri": self._uris(manifest, spec, f"{end}Uri") for end in ("src", "dest")}
-        yield objects.parameter(
-            vhost, SHOVEL, spec.text("name"), _settings(spec, _SHOVEL_FIELDS) | uris, spec.origin
-        )
+        yield objects.parameter(vhost, SHOVEL, spec.text("name"), shovel_settings(spec) | uris, spec.origin)
 
     def _uris(self, manifest: Manifest, spec: Fields, key: str) -> list[str] | list[Secret]:
         uris = self._secret(manifest, spec, "uriSecret", key)
@@ -223,20 +200,3 @@ def _lifetime(spec: Fields, is_durable: bool) -> dict[str, Any]:
 def _limits(spec: Fields, second: str) -> dict[str, int]:
     limits = spec.child("limits")
     return {f"max-{name}": limits.integer(name) for name in ("connections", second) if limits.has(name)}
-
-
-def _settings(spec: Fields, fields: Iterable[str]) -> dict[str, Any]:
-    """By the broker's keys. The operator does not send what is zero, false or empty."""
-    settings = {}
-    for field in filter(spec.has, fields):
-        key = re.sub("(?<=[a-z])(?=[A-Z])", "-", field).lower()
-        value: Any = (
-            spec.read(field, scalars.READERS[PARAMETER_TYPES[key]])
-            if key in PARAMETER_TYPES
-            else spec.value(field)
-        )
-        if key.endswith("delete-after") and re.fullmatch("[0-9]{1,18}", str(value)):
-            value = int(value)
-        if value:
-            settings[key] = value
-    return settings
