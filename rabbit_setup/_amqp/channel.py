@@ -65,7 +65,7 @@ class Channel:
         return error if isinstance(error, BrokerError) else DeniedError("The channel is closed.")
 
     def close_soon(self) -> None:
-        self.connection.call_soon(lambda: self.raw.close() if self.raw.is_open else None)
+        self.connection.call_soon(lambda: self.connection.transport.close_channel(self.raw))
 
     def close(self) -> None:
         self.close_soon()

@@ -14,6 +14,7 @@ from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
 
 from rabbit_setup._amqp.endpoint import Endpoint
 from rabbit_setup._amqp.errors import LoginRefusedError, UnavailableError
+from rabbit_setup._amqp.io_thread import IoThread
 from rabbit_setup._amqp.transport import Transport
 from rabbit_setup._model.text import printable
 
@@ -49,7 +50,7 @@ class Connection:
             self._failure = _explain(error, timeout)
             raise self.error() from None
         opened: Future[None] = self.promise()
-        self._thread = threading.Thread(target=self._run, args=[opened], name=f"{name} I/O", daemon=True)
+        self._thread = IoThread(target=self._run, args=[opened], name=f"{name} I/O", daemon=True)
         self._thread.start()
         try:
             self.wait(opened)

@@ -48,6 +48,12 @@ class Transport(pika.SelectConnection):
         if data:
             self._output_marshaled_frames([data])
 
+    def close_channel(self, channel: Any) -> None:
+        """pika would cancel the consumer first, and a quorum queue then reorders what it takes back."""
+        if channel.is_open:
+            channel._consumers.clear()
+            channel.close()
+
     def abort(self, error: Exception) -> None:
         """Drop the socket without waiting for the broker."""
         if not self.is_closed:

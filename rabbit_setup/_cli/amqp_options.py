@@ -1,8 +1,7 @@
 """The options of the commands that publish or consume."""
 
-import logging
 from dataclasses import dataclass, replace
-from typing import Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, urlsplit
 
 import typer
@@ -12,17 +11,13 @@ from rabbit_setup._cli.options import seconds
 from rabbit_setup._model.connection import Connection
 from rabbit_setup._model.errors import UsageError
 
+if TYPE_CHECKING:
+    from rabbit_setup._runtime.options import ConnectionOptions
+
 AmqpUrls = Annotated[
     list[str] | None,
     typer.Option(metavar="URL", help="The broker; repeat it for standbys. Or RABBIT_SETUP_AMQP_URL."),
 ]
-
-
-class ConnectionOptions(TypedDict):
-    timeout: float
-    ca_file: str | None
-    cert_file: str | None
-    key_file: str | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,13 +28,13 @@ class AmqpOptions(BrokerOptions):
     )
     vhost: Annotated[str | None, typer.Option(metavar="NAME", help="Replace the AMQP URL's vhost.")] = None
 
-    def connection_options(self) -> ConnectionOptions:
-        return ConnectionOptions(
-            timeout=seconds(self.timeout, "--timeout"),
-            ca_file=self.ca_file,
-            cert_file=self.cert_file,
-            key_file=self.key_file,
-        )
+    def connection_options(self) -> "ConnectionOptions":
+        return {
+            "timeout": seconds(self.timeout, "--timeout"),
+            "ca_file": self.ca_file,
+            "cert_file": self.cert_file,
+            "key_file": self.key_file,
+        }
 
     def urls(self, *, must_work_offline: bool = False) -> list[str]:
         """Without an AMQP URL, the management API is asked for one."""
@@ -68,10 +63,3 @@ class AmqpOptions(BrokerOptions):
             [session] = sessions.values()
             session.open_amqp(vhost, "check").close()  # proves that it is the same cluster
             return session.client.target.amqp_url_for(vhost, read_ports(session.client))
-
-
-def log_to_stderr(level: int) -> None:
-    """Unless the application has set up logging itself."""
-    if not logging.getLogger().handlers:
-        logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("pika").setLevel(logging.CRITICAL)  # we say the same in one line

@@ -43,7 +43,7 @@ def command(
     Example: rabbit-setup publish --sandbox --vhost media --exchange uploads --routing-key picture.new
     --json '{"id": 42}'
     """
-    from rabbit_setup._runtime.bodies import JSON
+    from rabbit_setup._runtime.bodies import JSON, envelope_of
     from rabbit_setup._runtime.errors import PublishError
     from rabbit_setup._runtime.publishing.drafts import MessageOptions
     from rabbit_setup._runtime.publishing.publisher import Publisher
@@ -55,7 +55,11 @@ def command(
         options["content_type"] = JSON
     urls = broker.urls(must_work_offline=spool is not None)
     bodies = _bodies(body, lines=lines, as_json=as_json or envelope, parsed=envelope)
-    with Publisher(urls, spool=spool, envelope=envelope, **broker.connection_options()) as publisher:
+    if not bodies:
+        say("The input has no lines, so nothing is sent.")
+    if envelope:
+        bodies = [envelope_of(value, exchange, routing_key) for value in bodies]
+    with Publisher(urls, spool=spool, **broker.connection_options()) as publisher:
         try:
             if lines:
                 _report(publisher.publish_many(exchange, routing_key, bodies, **options), output_format)

@@ -34,7 +34,8 @@ def list_entries(folder: Folder, output_format: TextOrJson = "text") -> None:
         print_json({**depth._asdict(), "entries": list(map(_row, spool.entries()))})
         return
     for row in map(_row, spool.entries()):
-        place = ", ".join(f"{part} {quoted(row[part])}" for part in ("vhost", "exchange", "routing_key"))
+        vhost, exchange, key = (quoted(row[part]) for part in ("vhost", "exchange", "routing_key"))
+        place = f"vhost {vhost}, exchange {exchange}, routing key {key}"
         print(f"{row['entry']:>6}  {row['published']}  {place}, {counted(row['bytes'], 'byte')}")
         if row["refusal"]:
             print(f"        set aside: {printable(row['refusal'])}")

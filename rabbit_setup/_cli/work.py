@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rabbit_setup._cli.amqp_options import AmqpOptions, log_to_stderr
+from rabbit_setup._cli.amqp_options import AmqpOptions
 from rabbit_setup._cli.options import seconds, with_option_groups
 from rabbit_setup._cli.output import say
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
@@ -105,7 +105,8 @@ def command(
     worker = (AsyncWorker if is_async(function) else Worker)(broker.urls(), queues, function, **options)
     if metrics_port:
         _serve_metrics(metrics_host, metrics_port)
-    log_to_stderr(logging.INFO)
+    # This does nothing if the application has set up logging itself.
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     if isinstance(worker, AsyncWorker):
         with asyncio.Runner() as runner:  # not its `run`, which has Ctrl-C cancel the handlers
             ending = runner.get_loop().run_until_complete(worker.run())

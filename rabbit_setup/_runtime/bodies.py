@@ -26,6 +26,10 @@ def in_envelope(body: object, exchange: str, routing_key: str) -> object:
     """Only JSON is wrapped."""
     if isinstance(body, bytes | bytearray | memoryview | str):
         return body
+    return envelope_of(body, exchange, routing_key)
+
+
+def envelope_of(body: object, exchange: str, routing_key: str) -> object:
     date = datetime.now(UTC).isoformat(timespec="seconds")
     return {"headers": {"date": date, "exchange": exchange, "routingkey": routing_key}, "body": body}
 

@@ -6,10 +6,20 @@ import os
 import socket
 import sys
 from pathlib import Path
+from typing import TypedDict
 
+from rabbit_setup._amqp.endpoint import File
 from rabbit_setup._model.errors import UsageError
 
 log = logging.getLogger("rabbit_setup")
+
+
+class ConnectionOptions(TypedDict, total=False):
+    timeout: float
+    name: str | None
+    ca_file: File | None
+    cert_file: File | None
+    key_file: File | None
 
 
 def require_positive(**options: float | None) -> None:

@@ -83,6 +83,18 @@ def test_a_filtered_move_keeps_discards_and_paces(each_broker, vhost, connection
     assert bodies(each_broker.take_all(vhost, "source")) == numbered(30)[1::3]
 
 
+def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, vhost, connection, source):
+    source(numbered(60))
+
+    def decide(delivery):
+        time.sleep(0.005)  # lets the acks invite messages beyond the limit
+        return Verdict.DISCARD if int(delivery.body) < 10 else Verdict.KEEP
+
+    move(connection, "source", decide, keeps=True, limit=40)
+    eventually(lambda: each_broker.ready(vhost, "source") == 50)
+    assert bodies(each_broker.take_all(vhost, "source")) == numbered(50, start=10)
+
+
 def test_reading_removes_nothing_and_ends_when_the_queue_runs_out(each_broker, vhost, connection, source):
     source(numbered(5))
     with Reader(connection, "source", 9, window=None) as reader:

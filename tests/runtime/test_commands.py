@@ -67,6 +67,12 @@ def test_publish(deploy, publish, dead_url, capsys):
     assert receipt == {"status": "confirmed", "message_id": second.message_id}
 
 
+def test_any_json_value_goes_in_the_envelope(deploy, publish):
+    site = deploy({"q": {}})
+    assert publish(site.url, "--envelope", "--lines", stdin=b'"text"\n{"a": 1}') == 0
+    assert [json.loads(body)["body"] for body in bodies(site.take("q"))] == ["text", {"a": 1}]
+
+
 def test_lines_as_people_save_them(deploy, publish):
     site = deploy({"q": {}})
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):

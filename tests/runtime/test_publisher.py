@@ -126,6 +126,14 @@ def test_with_no_spool_an_outage_raises_and_the_next_call_after_it_works(deploy,
         assert publisher.publish("in", "q", b"").status == "confirmed"
 
 
+def test_an_outage_is_one_line_in_the_log(dead_url, tmp_path, caplog):
+    with Publisher(dead_url, spool=tmp_path) as publisher:
+        for body in numbered(5):
+            publisher.publish("in", "q", body)
+    [record] = caplog.records
+    assert record.getMessage().endswith("Connection refused")
+
+
 def test_only_the_first_call_waits_for_a_silent_broker():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         start = time.monotonic()

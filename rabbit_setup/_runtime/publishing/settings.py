@@ -2,27 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TypedDict
 
 from rabbit_setup._amqp.endpoint import File, endpoints
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.metrics import shared_metrics
-from rabbit_setup._runtime.options import require_positive
+from rabbit_setup._runtime.options import ConnectionOptions, require_positive
 from rabbit_setup._runtime.publishing.reports import Outage
 from rabbit_setup._runtime.publishing.spool import DEFAULT_LIMIT, Spool
 
 
-class PublisherOptions(TypedDict, total=False):
+class PublisherOptions(ConnectionOptions, total=False):
     spool: File | None
     spool_limit: int
-    timeout: float
     on_fallback: Callable[[Outage], object] | None
     envelope: bool
-    name: str | None
     metrics: bool
-    ca_file: File | None
-    cert_file: File | None
-    key_file: File | None
 
 
 class Settings:

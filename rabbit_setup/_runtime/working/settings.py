@@ -1,14 +1,13 @@
 """A worker's options, checked."""
 
 from collections.abc import Sequence
-from typing import TypedDict
 
 from rabbit_setup._amqp.endpoint import File, endpoints
 from rabbit_setup._amqp.headers import short_string
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.metrics import shared_metrics
-from rabbit_setup._runtime.options import require_positive
+from rabbit_setup._runtime.options import ConnectionOptions, require_positive
 from rabbit_setup._runtime.working.budget import Limits
 from rabbit_setup._runtime.working.handlers import Handler, Processor, next_queue
 from rabbit_setup._runtime.working.outcomes import DEFAULT_RETRY_ON, Errors, Policy, checked_errors
@@ -16,7 +15,7 @@ from rabbit_setup._runtime.working.outcomes import DEFAULT_RETRY_ON, Errors, Pol
 _USUAL_PREFETCH = 10
 
 
-class WorkerOptions(TypedDict, total=False):
+class WorkerOptions(ConnectionOptions, total=False):
     retry_on: Errors
     stop_on: Errors
     max_attempts: int | None
@@ -28,12 +27,7 @@ class WorkerOptions(TypedDict, total=False):
     time_limit: float | None
     memory_limit: int | None
     idle_timeout: float | None
-    timeout: float
-    name: str | None
     metrics: bool
-    ca_file: File | None
-    cert_file: File | None
-    key_file: File | None
 
 
 class Settings:
