@@ -1,0 +1,240 @@
+"""`errors list|show|export|replay|discard`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+
+import typer
+
+from rabbit_setup._cli.brokers import BrokerOptions
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import TextOrJson, Yes, with_option_groups
+from rabbit_setup._cli.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, confirm, print_json, say
+from rabbit_setup._cli.parked_options import Limit, ParkedOptions
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
+from rabbit_setup._model.text import counted
+
+if TYPE_CHECKING:
+    from rabbit_setup._management.session import Session
+    from rabbit_setup._ops.parked.browse import Coverage
+    from rabbit_setup._ops.parked.message import Parked
+    from rabbit_setup._ops.parked.settle import Order, Outcome
+    from rabbit_setup._ops.parked.sources import Source
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what it would take, and change nothing.")]
+
+command = typer.Typer(help="Sort through parked messages.\n\nExample: rabbit-setup errors list")
+
+
+@command.command("list")
+@with_option_groups
+def list_(
+    parked: ParkedOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    output_format: Annotated[
+        Literal["text", "json", "markdown"], typer.Option("--format", help="The form of the output.")
+    ] = "text",
+) -> int:
+    """Count parked messages by queue, cause and type, with the oldest age.
+
+    Example: rabbit-setup errors list --newer-than 7d --format markdown
+    """
+    from rabbit_setup._ops.parked.browse import browse
+    from rabbit_setup._ops.parked.summary import Summary
+    from rabbit_setup._render.parked import summary_json, summary_markdown, summary_text
+
+    selection, summary = parked.selection(), Summary()
+    with parked.sources(files, broker) as (sessions, sources):
+        coverages = browse(sessions, sources, selection, summary.add)
+    if output_format == "json":
+        print_json(summary_json(summary, coverages, selection.now))
+    else:
+        print(
+            (summary_text if output_format == "text" else summary_markdown)(summary, coverages, selection.now)
+        )
+    return _exit_code(coverages)
+
+
+@command.command()
+@with_option_groups
+def show(
+    parked: ParkedOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    limit: Limit = 10,
+    output_format: TextOrJson = "text",
+) -> int:
+    """Show messages with their cause and history. It removes nothing.
+
+    Example: rabbit-setup errors show --queue thumbnails --exception TimeoutError --limit 3
+    """
+    from rabbit_setup._ops.parked.browse import browse
+    from rabbit_setup._ops.parked.records import record
+    from rabbit_setup._render.parked import caveats, coverage_json, message_text
+
+    # Printed afterwards: a pager would keep the messages from everyone else for as long as it stays open.
+    found: list[tuple[Source, Parked]] = []
+    selection = parked.selection()
+    with parked.sources(files, broker) as (sessions, sources):
+        coverages = browse(sessions, sources, selection, lambda *entry: found.append(entry), limit)
+    if output_format == "json":
+        print_json(
+            {"messages": [record(*entry) for entry in found], "queues": list(map(coverage_json, coverages))}
+        )
+    else:
+        for entry in found:
+            print(message_text(*entry, selection.now), end="\n\n")
+        total = counted(sum(coverage.total or 0 for coverage in coverages), "parked message")
+        print("\n".join([f"Showed {len(found):,} of {total}.", *caveats(coverages)]))
+    return _exit_code(coverages)
+
+
+@command.command()
+@with_option_groups
+def export(
+    parked: ParkedOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here. It must not exist.")
+    ] = None,
+    limit: Limit = None,
+) -> int:
+    """Write messages as JSON Lines, bodies included. It removes nothing, and exits 3 if it is partial.
+
+    Example: rabbit-setup errors export --queue thumbnails -o thumbnails.jsonl
+    """
+    from rabbit_setup._ops.parked.browse import browse
+    from rabbit_setup._ops.parked.records import EXPORT_FORMAT, record
+    from rabbit_setup._render.parked import caveats
+
+    def write(source: "Source", message: "Parked") -> None:
+        file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
+
+    selection = parked.selection()
+    with parked.sources(files, broker) as (sessions, sources), _new_file(output) as file:
+        coverages = browse(sessions, sources, selection, write, limit)
+        exported = sum(coverage.matched for coverage in coverages)
+        if not exported and _exit_code(coverages):
+            raise RabbitSetupError("\n".join(caveats(coverages)))
+    say("\n".join([f"Exported {counted(exported, 'message')}.", *caveats(coverages)]))
+    return EXIT_PARTLY_APPLIED if caveats(coverages) else 0
+
+
+@command.command()
+@with_option_groups
+def replay(
+    parked: ParkedOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    limit: Limit = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="N", min=0.1, max=1e6, help="Messages a second.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output_format: TextOrJson = "text",
+) -> int:
+    """Return messages to the queue that failed them, with a fresh count. It asks on a terminal.
+
+    Example: rabbit-setup errors replay --queue thumbnails --exception TimeoutError --rate 50
+    """
+    from rabbit_setup._ops.parked.settle import Order
+
+    order = Order("replay", parked.selection(), limit, rate)
+    with parked.sources(files, broker) as (sessions, sources):
+        outcomes = _settle(sessions, sources, order, dry_run, asks=not yes and sys.stdin.isatty())
+    return _report(outcomes, order, dry_run, output_format)
+
+
+@command.command()
+@with_option_groups
+def discard(
+    parked: ParkedOptions,
+    files: FileOptions,
+    broker: BrokerOptions,
+    limit: Limit = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output_format: TextOrJson = "text",
+) -> int:
+    """Delete messages for good. It asks on a terminal, and needs --yes elsewhere.
+
+    Example: rabbit-setup errors discard --queue thumbnails --older-than 30d
+    """
+    from rabbit_setup._ops.parked.settle import Order
+
+    if not (yes or dry_run or sys.stdin.isatty()):
+        raise RabbitSetupError(
+            "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
+        )
+    order = Order("discard", parked.selection(), limit)
+    with parked.sources(files, broker) as (sessions, sources):
+        outcomes = _settle(sessions, sources, order, dry_run, asks=not yes)
+    return _report(outcomes, order, dry_run, output_format)
+
+
+def _exit_code(coverages: "Sequence[Coverage]") -> int:
+    return EXIT_FAILED if any(coverage.failure for coverage in coverages) else 0
+
+
+@contextmanager
+def _new_file(path: Path | None) -> Iterator[TextIO]:
+    """It gets its name only when it is whole. An earlier export may be the last copy of its messages."""
+    if path is None or str(path) == "-":
+        yield sys.stdout
+        return
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists, and an export never overwrites. Choose another name.")
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    draft.touch(0o600, exist_ok=False)
+    try:
+        with draft.open("w") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _settle(
+    sessions: "Mapping[str, Session]", sources: "list[Source]", order: "Order", dry_run: bool, asks: bool
+) -> "list[Outcome]":
+    from rabbit_setup._cli.progress import progress_bar
+    from rabbit_setup._ops.parked.settle import settle
+    from rabbit_setup._render.parked import outcomes_text
+
+    if dry_run or asks:
+        preview = list(settle(sessions, sources, order, is_preview=True))
+        if dry_run or not any(outcome.taken or outcome.is_partial for outcome in preview):
+            return preview
+        say(outcomes_text(preview, f"Would {order.action}"))
+        if not confirm(f"{order.action.title()} them?"):
+            raise typer.Abort
+        shown = {o.source.key: o.total or 0 for o in preview if not o.failure and (o.taken or o.is_partial)}
+        sources, order = (
+            [source for source in sources if source.key in shown],
+            replace(order, previewed=shown),
+        )
+    with progress_bar() as report:
+        return list(settle(sessions, sources, replace(order, on_progress=report)))
+
+
+def _report(outcomes: "list[Outcome]", order: "Order", dry_run: bool, output_format: str) -> int:
+    from rabbit_setup._render.parked import outcome_json, outcomes_text
+
+    if output_format == "json":
+        print_json({"action": order.action, "dry_run": dry_run, "queues": list(map(outcome_json, outcomes))})
+    else:
+        print(outcomes_text(outcomes, f"Would {order.action}" if dry_run else f"{order.action.title()}ed"))
+    if not any(outcome.failure or outcome.stranded for outcome in outcomes):
+        return 0
+    has_written = not dry_run and any(outcome.taken or outcome.rotated for outcome in outcomes)
+    return EXIT_PARTLY_APPLIED if has_written else EXIT_FAILED

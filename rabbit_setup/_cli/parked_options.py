@@ -1,0 +1,83 @@
+"""The options that every `errors` command takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._cli.brokers import BrokerOptions
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import seconds
+from rabbit_setup._model.errors import RabbitSetupError
+
+if TYPE_CHECKING:
+    from rabbit_setup._management.session import Session
+    from rabbit_setup._ops.parked.selection import Selection
+    from rabbit_setup._ops.parked.sources import Source
+
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many, from the head.")]
+
+
+def _option(flag: str, metavar: str, help: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
+@dataclass(frozen=True)
+class ParkedOptions:
+    queue: Annotated[
+        str | None,
+        _option("--queue", "NAME", "A work queue, its error queue, unroutable, or a dead-letter queue."),
+    ] = None
+    exceptions: Annotated[
+        list[str] | None,
+        _option("--exception", "TYPE", "Only this exception, or death reason. Takes * and ?."),
+    ] = None
+    types: Annotated[
+        list[str] | None, _option("--type", "TYPE", "Only this message type. Takes * and ?.")
+    ] = None
+    routing_keys: Annotated[
+        list[str] | None, _option("--routing-key", "KEY", "Only this original routing key. Takes * and ?.")
+    ] = None
+    ids: Annotated[list[str] | None, _option("--id", "ID", "Only this message id.")] = None
+    older_than: Annotated[
+        str | None, _option("--older-than", "DURATION", "Only if parked this long ago.")
+    ] = None
+    newer_than: Annotated[str | None, _option("--newer-than", "DURATION", "Only if parked since then.")] = (
+        None
+    )
+
+    def selection(self) -> "Selection":
+        from rabbit_setup._ops.parked.selection import Selection
+
+        return Selection(
+            causes=self.exceptions or (),
+            types=self.types or (),
+            routing_keys=self.routing_keys or (),
+            ids=self.ids or (),
+            older_than=None if self.older_than is None else seconds(self.older_than, "--older-than"),
+            newer_than=None if self.newer_than is None else seconds(self.newer_than, "--newer-than"),
+        )
+
+    @contextmanager
+    def sources(
+        self, files: FileOptions, broker: BrokerOptions
+    ) -> "Iterator[tuple[dict[str, Session], list[Source]]]":
+        """The files are optional here: whoever is on call may not have them at hand."""
+        from rabbit_setup._load.files import DEFAULT_PATHS
+        from rabbit_setup._ops.parked.sources import find_sources
+
+        has_files = (
+            files.paths or files.overlay or files.connection or any(Path(p).exists() for p in DEFAULT_PATHS)
+        )
+        declared = files.load() if has_files else None
+        with broker.sessions(declared.connections if declared else None) as sessions:
+            sources = find_sources(sessions, declared, files.vhost, self.queue)
+            if not sources:
+                where = "The files have" if declared else "This vhost has"
+                raise RabbitSetupError(
+                    f"{where} no error queue. Name a dead-letter queue with --queue, and its --vhost."
+                )
+            yield sessions, sources

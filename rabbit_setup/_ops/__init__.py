@@ -1,0 +1,1 @@
+"""Day-to-day operation: error queues, alerts and the scaling of workers."""

@@ -1,0 +1,1 @@
+"""What the queues hold, and the alerts on it."""

@@ -1,0 +1,173 @@
+"""Evaluate `alerts`. What cannot be found out is UNKNOWN, never OK."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.errors import RabbitSetupError
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import counted, listed, printable, quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._ops.ages import format_age
+from rabbit_setup._ops.monitoring import silence
+from rabbit_setup._ops.monitoring.findings import Finding, State
+from rabbit_setup._ops.monitoring.readings import Readings
+from rabbit_setup._ops.monitoring.status import PARALLEL_VHOSTS
+from rabbit_setup._ops.monitoring.watches import Watch, watches
+from rabbit_setup._ops.parked.browse import Coverage, look
+from rabbit_setup._ops.parked.selection import Selection
+from rabbit_setup._ops.parked.sources import generated_source
+
+
+class _UnknownError(RabbitSetupError):
+    """The numbers that an alert needs are not to be had."""
+
+
+class _Verdict(NamedTuple):
+    state: State
+    message: str
+    value: float | None = None
+
+
+def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Path) -> list[Finding]:
+    findings = []
+    for name, session in sessions.items():
+        alarm = Watch("alarm", Key(name, "broker", "", ""), 0)
+        try:
+            session.cluster  # noqa: B018 - a broker that is away is one finding, not one for each alert
+        except RabbitSetupError as error:
+            findings.append(Finding(alarm.alert, alarm.queue, State.UNKNOWN, str(error)))
+            continue
+        findings.append(_finding(alarm, partial(_alarms, session)))
+        vhosts = [
+            _Vhost(session, key, own, state)
+            for key, own in watches(declared).items()
+            if key.connection == name
+        ]
+        for found in in_parallel(_Vhost.check, vhosts, PARALLEL_VHOSTS):
+            findings += found
+    return findings
+
+
+def _finding(watch: Watch, judge: Callable[[], _Verdict]) -> Finding:
+    try:
+        verdict = judge()
+    except (RabbitSetupError, OSError) as error:
+        verdict = _Verdict(State.UNKNOWN, str(error))
+    return Finding(watch.alert, watch.queue, *verdict, watch.limit)
+
+
+def _alarms(session: Session) -> _Verdict:
+    health = session.client.health("alarms")
+    if health.get("status") == "ok":
+        return _Verdict(State.OK, "no alarm", 0)
+    alarms = [
+        printable(f"{alarm.get('resource')} on {alarm.get('node')}") for alarm in health.get("alarms", ())
+    ]
+    if not alarms:
+        raise _UnknownError("the broker does not say whether it has an alarm")
+    return _Verdict(State.CRITICAL, f"publishers are blocked: {listed(alarms)}", len(alarms))
+
+
+def _at_most(value: float, limit: float, message: str, shown_limit: str) -> _Verdict:
+    if value > limit:
+        return _Verdict(State.CRITICAL, f"{message}, above {shown_limit}", value)
+    return _Verdict(State.OK, message, value)
+
+
+class _Vhost:
+    """Each method that is named after an alert judges it."""
+
+    def __init__(self, session: Session, key: Key, watched: list[Watch], state: Path) -> None:
+        self._session = session
+        self._key = key
+        self._watched = watched
+        self._state = state
+
+    def check(self) -> list[Finding]:
+        try:
+            self._readings = Readings(self._session, self._key.name)
+        except RabbitSetupError as error:
+            return [
+                Finding(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
+            ]
+        self._readings.count_exactly({watch.counted_queue for watch in self._watched})
+        return [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
+
+    def max_depth(self, watch: Watch) -> _Verdict:
+        ready = self._count(watch, "ready")
+        return _at_most(ready, watch.limit, f"{ready:,} ready", f"{watch.limit:,}")
+
+    def min_consumers(self, watch: Watch) -> _Verdict:
+        consumers = self._count(watch, "consumers")
+        if consumers < watch.limit:
+            return _Verdict(
+                State.CRITICAL, f"{counted(consumers, 'consumer')}, below {watch.limit:,}", consumers
+            )
+        return _Verdict(State.OK, counted(consumers, "consumer"), consumers)
+
+    def max_errors(self, watch: Watch) -> _Verdict:
+        parked = self._count(watch, "messages")
+        return _at_most(parked, watch.limit, f"{parked:,} parked", f"{watch.limit:,}")
+
+    def unroutable(self, watch: Watch) -> _Verdict:
+        caught = self._count(watch, "messages")
+        return _Verdict(
+            State.WARNING if caught else State.OK, f"{counted(caught, 'message')} matched no binding", caught
+        )
+
+    def max_error_age(self, watch: Watch) -> _Verdict:
+        if not self._count(watch, "messages"):
+            return _Verdict(State.OK, "nothing parked", 0)
+        coverage = Coverage(generated_source(self._key.sibling("queue", watch.counted_queue), self._snapshot))
+        now = datetime.now(UTC)
+        # The head need not be the oldest: a peek from the management page is enough to change the order.
+        with self._session.open_amqp(self._key.name, "check") as connection:
+            ages = [message.age(now) for message in look(connection, coverage, Selection(), None)]
+        oldest = round(max(filter(None, ages), default=0))
+        if oldest <= watch.limit and None in ages:
+            raise _UnknownError(f"{counted(ages.count(None), 'parked message')} with no time of failure")
+        if oldest <= watch.limit and coverage.is_partial:
+            raise _UnknownError(
+                f"only {coverage.examined:,} of {coverage.total:,} parked messages can be seen"
+            )
+        return _at_most(
+            oldest, watch.limit, f"oldest parked {format_age(oldest)} ago", format_age(watch.limit)
+        )
+
+    def max_silence(self, watch: Watch) -> _Verdict:
+        if not (reading := self._readings[watch.queue.name]).has_statistics:
+            raise _UnknownError(reading.why_unknown)
+        now = time.time()
+        record = silence.observe(self._session, watch.queue, self._state, now)
+        quiet = now - record.silent_since
+        if quiet > watch.limit:
+            message = f"nothing published for {format_age(quiet)}, above {format_age(watch.limit)}"
+            return _Verdict(State.CRITICAL, message, round(quiet))
+        if record.published_after is None:
+            raise _UnknownError(f"no publish seen yet, after watching for {format_age(quiet)}")
+        if (at_most := now - record.published_after) > watch.limit:
+            raise _UnknownError(
+                f"last published to between {format_age(quiet)} and {format_age(at_most)} ago"
+            )
+        return _Verdict(State.OK, f"last published to about {format_age(at_most)} ago", round(at_most))
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return self._session.snapshot([self._key.name])
+
+    def _count(self, watch: Watch, field: str) -> int:
+        reading = self._readings[watch.counted_queue]
+        count: int | None = getattr(reading, field)
+        if count is None:
+            is_own = watch.counted_queue == watch.queue.name
+            raise _UnknownError(
+                reading.why_unknown if is_own else f"{quoted(watch.counted_queue)}: {reading.why_unknown}"
+            )
+        return count

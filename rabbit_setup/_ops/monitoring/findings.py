@@ -1,0 +1,36 @@
+"""The result of one alert."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from rabbit_setup._model.resource import Key
+
+
+class State(IntEnum):
+    """The values are Nagios's exit codes."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+    UNKNOWN = 3
+
+
+# What is unknown may be critical, so it outranks a warning.
+WORST_FIRST = (State.CRITICAL, State.UNKNOWN, State.WARNING, State.OK)
+
+
+@dataclass(frozen=True)
+class Finding:
+    alert: str
+    subject: Key
+    """A queue, or for `alarm` a whole broker: a key with only its connection."""
+    state: State
+    message: str
+    value: float | None = None
+    limit: float | None = None
+    """Like `value`, a count or seconds."""
+
+
+def overall(findings: Iterable[Finding]) -> State:
+    return min((finding.state for finding in findings), key=WORST_FIRST.index, default=State.UNKNOWN)

@@ -1,0 +1,1 @@
+"""Error queues, `unroutable` and other dead-letter queues."""

@@ -1,0 +1,73 @@
+"""The copies of a parked message: for a new attempt, and for the back of its own queue."""
+
+from contextlib import suppress
+from typing import Self
+
+from rabbit_setup._amqp import header_names
+from rabbit_setup._amqp.channel import Channel
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.copies import fresh_copy, moved_copy, readdressed, replay_copy
+from rabbit_setup._amqp.messages import Outgoing
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.names import UNROUTABLE
+from rabbit_setup._ops.parked.message import Parked
+from rabbit_setup._ops.parked.sources import Source
+from rabbit_setup._ops.state import digest
+
+REPLAY_PREFIX = "rabbit-setup.replay."
+
+
+def can_return(message: Parked, source: Source) -> bool:
+    """Whether the place that it came from is known, and still exists."""
+    if source.role == "unroutable":
+        return message.exchange != UNROUTABLE and source.has("exchange", message.exchange)
+    queue = message.failed_queue
+    return queue is not None and queue != source.key.name and source.has("queue", queue)
+
+
+def rotated_copy(message: Parked, source: Source) -> Outgoing:
+    """For the back of the queue that holds it, with its history."""
+    name = source.key.name
+    copy = moved_copy(message.delivery, name, queue=message.failed_queue or name)
+    if source.role == "dead-letter":
+        return readdressed(copy, "", name)
+    headers = copy.properties.headers.adding({header_names.EXCHANGE: message.exchange})
+    return copy._replace(properties=copy.properties._replace(headers=headers))
+
+
+class WaysBack:
+    """Makes the copies for a replay.
+
+    A queue with no ladder has no exchange that reaches it alone under any routing key, so it gets a fanout
+    for the length of the replay. One that a killed run leaves behind is used, and removed, by the next.
+    """
+
+    def __init__(self, connection: Connection, source: Source) -> None:
+        self._connection = connection
+        self._source = source
+        self._fanouts: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for exchange in self._fanouts.values():
+            with suppress(BrokerError), Channel(self._connection) as channel:
+                channel.call("exchange_delete", exchange=exchange)
+
+    def copy(self, message: Parked) -> Outgoing:
+        queue = message.failed_queue
+        if queue is None:
+            return fresh_copy(message.delivery, message.exchange, message.routing_key)
+        if queue == self._source.work_queue:
+            return replay_copy(message.delivery, queue)._replace(routing_key=message.routing_key)
+        exchange = "" if message.routing_key == queue else self._fanout_to(queue)
+        return fresh_copy(message.delivery, exchange, message.routing_key)
+
+    def _fanout_to(self, queue: str) -> str:
+        if queue not in self._fanouts:
+            exchange = self._fanouts[queue] = REPLAY_PREFIX + digest(self._source.key.name, queue)
+            with Channel(self._connection) as channel:
+                channel.call("exchange_declare", exchange=exchange, exchange_type="fanout", auto_delete=True)
+                channel.call("queue_bind", queue=queue, exchange=exchange, routing_key="")
+        return self._fanouts[queue]

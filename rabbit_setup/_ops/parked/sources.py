@@ -1,0 +1,144 @@
+"""Find the queues that hold parked messages."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rabbit_setup._kinds.queue import QUORUM, STREAM
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.errors import BrokerError, UsageError
+from rabbit_setup._model.names import BROWSABLE_DELIVERY_LIMIT, UNROUTABLE, LadderNames
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._routing.policies import Policies
+
+_SAFE_DELIVERY_LIMIT = 1_000_000
+_MOVABLE_DELIVERY_LIMIT = 10
+_DEFAULT_DELIVERY_LIMIT_SINCE_4 = 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """A queue of parked messages, as it is on the broker."""
+
+    key: Key
+    role: Literal["error", "unroutable", "dead-letter"]
+    snapshot: Snapshot = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{quoted(self.key.name)} in vhost {quoted(self.key.vhost)}"
+
+    @property
+    def work_queue(self) -> str | None:
+        """The queue whose generated error queue this is."""
+        return self.key.name.removesuffix(LadderNames("").error) if self.role == "error" else None
+
+    def has(self, kind: str, name: str) -> bool:
+        """Whether its vhost has this queue or exchange."""
+        return self.key.sibling(kind, name) in self.snapshot.resources
+
+    def require_queue(self) -> None:
+        if self.key not in self.snapshot.resources:
+            raise BrokerError(f"{self} does not exist. Run `rabbit-setup apply`.")
+        if self.snapshot.resources[self.key]["type"] == STREAM:
+            raise BrokerError(f"{self} is a stream, from which no message can be taken.")
+
+    @property
+    def delivery_limit(self) -> int | None:
+        """Its delivery limit, if that is low enough to matter: every look counts as a delivery."""
+        queue, version = self.snapshot.resources[self.key], self.snapshot.cluster.version
+        if queue["type"] != QUORUM:
+            return None
+        limit = Policies(self.snapshot.resources.values(), version).effective(queue).get("delivery-limit")
+        if not isinstance(limit, int):
+            return _DEFAULT_DELIVERY_LIMIT_SINCE_4 if version.major >= 4 else None
+        return None if limit >= _SAFE_DELIVERY_LIMIT or (limit < 0 and version.major >= 4) else limit
+
+    def require_safe_to_browse(self) -> None:
+        self._require_limit(_SAFE_DELIVERY_LIMIT, "looking at its messages")
+
+    def require_safe_to_move(self) -> None:
+        """A move that is interrupted returns the messages in hand, which counts as one delivery."""
+        self._require_limit(_MOVABLE_DELIVERY_LIMIT, "an interrupted run")
+
+    def _require_limit(self, lowest: int, danger: str) -> None:
+        if (limit := self.delivery_limit) is not None and limit < lowest:
+            raise BrokerError(
+                f"{self} has a delivery limit of {limit}, so {danger} could drop some. "
+                f"Set its delivery-limit to {BROWSABLE_DELIVERY_LIMIT}."
+            )
+
+
+def declared_sources(declared: Declared) -> Iterator[Key]:
+    """The error queues and `unroutable` queues that the files generate."""
+    for queue in declared.ladders:
+        yield queue.sibling("queue", LadderNames(queue.name).error)
+    for resource in declared.of_kind("queue"):
+        if resource.generated_by == resource.key.vhost_key:
+            yield resource.key
+
+
+def find_sources(
+    sessions: Mapping[str, Session], declared: Declared | None, vhost: str | None, queue: str | None
+) -> list[Source]:
+    """The one that `queue` stands for, or else all. Without files, the broker's own objects tell."""
+    sources: list[Source] = []
+    for name, session in sessions.items():
+        if declared is None:
+            snapshot = session.snapshot([vhost or "/"])
+            if not snapshot.vhosts:
+                raise BrokerError(f"The broker has no vhost {quoted(vhost or '/')}.")
+            keys = list(_live_sources(snapshot))
+        else:
+            snapshot = session.snapshot(
+                [key.name for key in declared.resources if key[:2] == (name, "vhost")]
+            )
+            keys = [key for key in declared_sources(declared) if key.connection == name]
+        generated = [generated_source(key, snapshot) for key in keys]
+        sources += generated if queue is None else _named(queue, generated, snapshot)
+    if queue is not None and not sources:
+        raise BrokerError(f"There is no queue {quoted(queue)}. Check the name, and --vhost.")
+    if queue is not None and len(sources) > 1:
+        raise UsageError(f"--queue could mean {listed(map(str, sources))}. Add --vhost or --connection.")
+    return sources
+
+
+def generated_source(key: Key, snapshot: Snapshot) -> Source:
+    return Source(key, "unroutable" if key.name == UNROUTABLE else "error", snapshot)
+
+
+def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
+    for key in snapshot.resources:
+        if key.kind != "queue":
+            continue
+        names = LadderNames(key.name)
+        if key.sibling("exchange", names.resend) in snapshot.resources:
+            yield key.sibling("queue", names.error)
+        elif key.name == UNROUTABLE:
+            yield key
+
+
+def _named(name: str, declared: list[Source], snapshot: Snapshot) -> Iterator[Source]:
+    """In each vhost. A work queue's name stands for its error queue, never for the work queue itself."""
+    generated = {source.key for source in declared}.union(_live_sources(snapshot))
+    for vhost in sorted(snapshot.vhosts):
+        for key in (Key(snapshot.connection, "queue", vhost, n) for n in (LadderNames(name).error, name)):
+            if key in generated:
+                yield generated_source(key, snapshot)
+                break
+            if key in snapshot.resources:
+                _refuse_work_queue(snapshot.resources[key])
+                yield Source(key, "dead-letter", snapshot)
+                break
+
+
+def _refuse_work_queue(queue: Resource) -> None:
+    """Taking it for its dead-letter queue would discard work that has not failed."""
+    exchange = queue["arguments"].get("x-dead-letter-exchange")
+    if exchange is not None and "x-message-ttl" not in queue["arguments"]:
+        raise UsageError(
+            f"{quoted(queue.key.name)} is a work queue that dead-letters to {quoted(str(exchange))}. "
+            "Name the queue that holds its dead letters."
+        )

@@ -1,0 +1,1 @@
+"""As many workers as the backlog calls for."""

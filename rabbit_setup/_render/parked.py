@@ -1,0 +1,159 @@
+"""What the `errors` commands print."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rabbit_setup._amqp import history
+from rabbit_setup._amqp.subscription import MAX_PREFETCH
+from rabbit_setup._model.secret import redact
+from rabbit_setup._model.text import counted, printable, quoted
+from rabbit_setup._ops.ages import format_age
+from rabbit_setup._ops.parked.browse import Coverage
+from rabbit_setup._ops.parked.message import Parked
+from rabbit_setup._ops.parked.records import as_json
+from rabbit_setup._ops.parked.settle import Outcome
+from rabbit_setup._ops.parked.sources import Source
+from rabbit_setup._ops.parked.summary import Group, Summary
+from rabbit_setup._render.tables import markdown_table, markdown_text, text_table
+
+_BODY_BYTES = 1_000
+_NUMERIC = (4, 5)
+
+
+def caveats(coverages: Sequence[Coverage]) -> list[str]:
+    """A sentence for each queue that was not read whole."""
+    return [
+        f"Not read: {c.failure}"
+        if c.failure
+        else f"Partial: only the first {c.examined:,} of {c.total:,} messages in {c.source} were read."
+        for c in coverages
+        if c.is_partial
+    ]
+
+
+def summary_text(summary: Summary, coverages: Sequence[Coverage], now: datetime) -> str:
+    rows = _summary_rows(summary, coverages, now)
+    table = [text_table(rows, _NUMERIC), ""] if len(rows) > 1 else []
+    return "\n".join([*table, _totals(coverages), *caveats(coverages)])
+
+
+def summary_markdown(summary: Summary, coverages: Sequence[Coverage], now: datetime) -> str:
+    rows = _summary_rows(summary, coverages, now)
+    table = [markdown_table(rows, _NUMERIC)] if len(rows) > 1 else []
+    notes = [f"**{markdown_text(caveat)}**" for caveat in caveats(coverages)]
+    return "\n\n".join([f"## Parked messages, {now:%Y-%m-%d %H:%M} UTC", _totals(coverages), *notes, *table])
+
+
+def summary_json(summary: Summary, coverages: Sequence[Coverage], now: datetime) -> dict[str, object]:
+    queues = [
+        {
+            **coverage_json(coverage),
+            "groups": [
+                as_json({**kind._asdict(), **vars(group), "oldest_age": _age(group, now)})
+                for kind, group in summary.of(coverage.source)
+            ],
+        }
+        for coverage in coverages
+    ]
+    return {"partial": any(coverage.is_partial for coverage in coverages), "queues": queues}
+
+
+def coverage_json(coverage: Coverage) -> dict[str, object]:
+    counts = {"total": coverage.total, "examined": coverage.examined, "matched": coverage.matched}
+    return {**_place(coverage.source), **counts, "partial": coverage.is_partial, "error": coverage.failure}
+
+
+def _place(source: Source) -> dict[str, str]:
+    return {"connection": source.key.connection, "vhost": source.key.vhost, "queue": source.key.name}
+
+
+def _age(group: Group, now: datetime) -> int | None:
+    return max(0, int((now - group.oldest).total_seconds())) if group.oldest else None
+
+
+def _summary_rows(summary: Summary, coverages: Sequence[Coverage], now: datetime) -> list[list[str]]:
+    rows = [["Vhost", "Queue", "Cause", "Type", "Count", "Oldest"]]
+    has_connections = len({coverage.source.key.connection for coverage in coverages}) > 1
+    for coverage in coverages:
+        key = coverage.source.key
+        vhost = f"{key.connection}:{key.vhost}" if has_connections else key.vhost
+        for kind, group in summary.of(coverage.source):
+            oldest = "?" if (age := _age(group, now)) is None else format_age(age)
+            rows.append([vhost, key.name, kind.cause, kind.type or "-", f"{group.count:,}", oldest])
+    return rows
+
+
+def _totals(coverages: Sequence[Coverage]) -> str:
+    total = sum(coverage.total or 0 for coverage in coverages)
+    matched = sum(coverage.matched for coverage in coverages)
+    at_least = "At least " if any(coverage.total is None for coverage in coverages) else ""
+    held = f"{at_least}{counted(total, 'parked message')} in {counted(len(coverages), 'queue')}"
+    return f"{held}." if matched == total else f"{held}; {matched:,} listed."
+
+
+def message_text(source: Source, message: Parked, now: datetime) -> str:
+    """With its cause, its history and the start of its body."""
+    lines = []
+    for label, text in _facts(message, now):
+        shown = "\n".join(printable(redact(line)) for line in text.splitlines() or [""])
+        lines.append(f"  {label:<10}{textwrap.indent(shown, ' ' * 12).lstrip()}")
+    identity = message.delivery.properties.message_id
+    return "\n".join([f"Message {quoted(identity) if identity else 'with no id'} in {source}", *lines])
+
+
+def _facts(message: Parked, now: datetime) -> Iterator[tuple[str, str]]:
+    delivery = message.delivery
+    yield "cause", f"{message.cause}: {message.exception_text}" if message.exception_text else message.cause
+    if message.failed_queue:
+        times = f", {counted(message.failures, 'time')}" if message.failures else ""
+        yield "failed in", f"{quoted(message.failed_queue)}{times}"
+    if (age := message.age(now)) is not None:
+        yield "parked", f"{message.parked_at:%Y-%m-%d %H:%M:%S} UTC, {format_age(age)} ago"
+    yield "sent to", f"exchange {quoted(message.exchange)} with key {quoted(message.routing_key)}"
+    if delivery.properties.type:
+        yield "type", delivery.properties.type
+    if deaths := history.deaths(delivery.headers):
+        yield "history", "\n".join(map(_death, deaths))
+    if message.traceback:
+        yield "traceback", message.traceback
+    yield "body", _body(delivery.body)
+
+
+def _death(death: history.Death) -> str:
+    when = f", from {death.time:%Y-%m-%d %H:%M:%S} UTC" if death.time else ""
+    return f"{death.reason} in {quoted(death.queue)}, {counted(death.times, 'time')}{when}"
+
+
+def _body(body: bytes) -> str:
+    start = body[:_BODY_BYTES].decode(errors="backslashreplace")
+    return start if len(body) <= _BODY_BYTES else f"{start}… ({len(body):,} bytes)"
+
+
+def outcomes_text(outcomes: Sequence[Outcome], verb: str) -> str:
+    """`verb` is such as "Replayed" or "Would discard". Empty queues are left out."""
+    return "\n".join(_outcome(o, verb) for o in outcomes if o.total != 0 or o.failure) or "Nothing is parked."
+
+
+def _outcome(outcome: Outcome, verb: str) -> str:
+    if outcome.failure and not (outcome.taken or outcome.rotated):
+        return f"Failed: {outcome.failure}"
+    bound = "at least " if outcome.failure or outcome.is_partial else ""
+    lines = [
+        f"{verb} {bound}{outcome.taken:,} of {counted(outcome.total or 0, 'message')} from {outcome.source}."
+    ]
+    if outcome.stranded:
+        lines.append(f"Left {outcome.stranded:,} whose queue or exchange is unknown or no longer exists.")
+    if outcome.rotated:
+        others = counted(outcome.rotated, "other message")
+        lines.append(f"Rotated the queue: {others} went to its back as copies, in their order.")
+    if outcome.is_partial:
+        lines.append(f"Partial: only the first {MAX_PREFETCH:,} can be seen. The real run rotates the queue.")
+    if outcome.failure:
+        lines.append(f"Failed: {outcome.failure} The rest are still parked.")
+    return "\n  ".join(lines)
+
+
+def outcome_json(outcome: Outcome) -> dict[str, object]:
+    counts = {name: getattr(outcome, name) for name in ("total", "taken", "stranded", "rotated")}
+    return {**_place(outcome.source), **counts, "partial": outcome.is_partial, "error": outcome.failure}

@@ -1,0 +1,166 @@
+import json
+import re
+import shutil
+import subprocess
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rabbit_setup._sandbox.install import conda_prefix
+from rabbit_setup._sandbox.sandbox import free_ports
+from tests.support.brokers import eventually
+from tests.support.sites import Site
+
+ODD_NAME = "{{ é }}"
+# A classic queue: RabbitMQ 4.2.5 writes such a quorum queue's name unescaped, which fails the whole scrape.
+QUOTED_NAME = 'a"b\\c'
+ALERTS = f"""
+    unroutable: true
+    exchanges: {{uploads: {{type: topic}}}}
+    queues:
+      '{ODD_NAME}':
+        error_queue: true
+        alerts: {{max_depth: 0, max_errors: 0, max_error_age: 1h, max_silence: 8s}}
+      '{QUOTED_NAME}': {{type: classic, alerts: {{min_consumers: 1}}}}
+"""
+
+
+@contextmanager
+def prometheus(rules, broker):
+    """A real Prometheus that scrapes the broker. It refuses to start on a rule that is not valid."""
+    for group in rules["groups"]:
+        for rule in group["rules"]:
+            rule["for"] = "0s"
+    Path("rules.yml").write_text(yaml.safe_dump(rules))
+    target = [{"targets": [f"127.0.0.1:{broker.node.prometheus_port}"]}]
+    settings = {
+        "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yml"],
+        "scrape_configs": [
+            {"job_name": path, "metrics_path": path, "static_configs": target}
+            for path in ("/metrics", "/metrics/per-object")
+        ],
+    }
+    Path("prometheus.yml").write_text(yaml.safe_dump(settings))
+    address = f"127.0.0.1:{next(free_ports())}"
+    program = conda_prefix("prometheus", "2.34") / "bin" / "prometheus"
+
+    def firing():
+        assert process.poll() is None
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError), opener.open(f"http://{address}/api/v1/alerts") as reply:
+            return {
+                a["labels"]["alertname"]: a["annotations"]["summary"]
+                for a in json.load(reply)["data"]["alerts"]
+            }
+        return {"not started": ""}
+
+    with subprocess.Popen([program, f"--web.listen-address={address}", "--log.level=error"]) as process:
+        try:
+            yield firing
+        finally:
+            process.kill()
+
+
+def test_the_rules_fire_and_clear_in_a_real_prometheus(own_broker, make_site, capsys):
+    site = make_site(own_broker, ALERTS)
+    rules = yaml.safe_load(Site(None, site.vhost, capsys).run("generate prometheus").out)
+    site.send("", [(ODD_NAME, b"", None), (f"{ODD_NAME}.error", b"", None)])
+    site.send("uploads", [("k", b"", None)])
+    expected = ("QueueTooDeep", "TooFewConsumers", "TooManyErrors", "UnroutableMessages", "QueueSilent")
+    with prometheus(rules, own_broker) as firing:
+        eventually(
+            lambda: firing().keys() == {f"RabbitMQ{name}" for name in expected}, timeout=120, interval=1
+        )
+        assert firing()["RabbitMQQueueTooDeep"] == f"{ODD_NAME} in vhost {site.vhost} has 1 ready messages."
+        site.take(f"{ODD_NAME}.error")
+        site.take("unroutable")
+        with own_broker.channel(site.vhost) as channel:
+            for queue in (ODD_NAME, QUOTED_NAME):
+                channel.basic_consume(queue, lambda *_: None, auto_ack=True)
+            eventually(
+                lambda: channel.basic_publish("", ODD_NAME, b"") or not firing(), timeout=120, interval=1
+            )
+        own_broker.delete("queues", site.vhost, "unroutable")
+        eventually(lambda: "RabbitMQMetricsMissing" in firing(), interval=1)
+
+
+def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_site, capsys):
+    site = make_site(each_broker, ALERTS, 'rabbitmq: "{}.{}"'.format(*each_broker.version))
+    site.send("", [(ODD_NAME, b"", None)])
+    result = Site(None, site.vhost, capsys).run("generate prometheus")
+    assert "No rule for max_error_age" in result.err
+    assert ("# No rule for max_silence" in result.out) == (each_broker.version < (4, 0))
+    used = set(re.findall(r"rabbitmq_\w+", result.out))
+
+    def exposed():
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        address = f"http://127.0.0.1:{each_broker.node.prometheus_port}/metrics"
+        text = b"".join(opener.open(address + path).read() for path in ("", "/per-object")).decode()
+        return set(re.findall(rf'^(\w+)(?: |{{vhost="{site.vhost}",.*queue=)', text, re.MULTILINE))
+
+    assert len(used) >= 5
+    eventually(lambda: used <= exposed(), interval=2)
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus comes without promtool")
+def test_promtool_accepts_the_rules(offline):
+    offline.write(ALERTS)
+    Path("rules.yml").write_text(offline.run("generate prometheus --label job=mq").out)
+    subprocess.run(["promtool", "check", "rules", "rules.yml"], check=True)
+
+
+def test_a_label_narrows_every_series(offline):
+    offline.write(ALERTS)
+    groups = yaml.safe_load(offline.run("generate prometheus --label job=mq").out)["groups"]
+    text = " ".join(rule["expr"] for group in groups for rule in group["rules"])
+    assert set(re.findall(r"rabbitmq_\w+(.{9})", text)) == {'{job="mq"'}
+    assert offline.run("generate prometheus --label a-b=c").code == 64
+
+
+def test_keda_gets_the_same_rule(offline):
+    offline.write("queues: {thumbnails: {workers: {min: 1, max: 5, messages_per_worker: 20}}, plain: {}}")
+    trigger = {"vhostName": "media", "queueName": "thumbnails", "mode": "QueueLength", "value": "20"}
+    assert yaml.safe_load(offline.run("generate keda").out) == {
+        "apiVersion": "keda.sh/v1alpha1",
+        "kind": "ScaledObject",
+        "metadata": {"name": "media-thumbnails"},
+        "spec": {
+            "scaleTargetRef": {"name": "media-thumbnails"},
+            "minReplicaCount": 1,
+            "maxReplicaCount": 5,
+            "triggers": [
+                {"type": "rabbitmq", "metadata": trigger | {"hostFromEnv": "RABBIT_SETUP_AMQP_URL"}}
+            ],
+        },
+    }
+    chosen = yaml.safe_load(
+        offline.run("generate keda --namespace n --deployment thumbnails=d --authentication a").out
+    )
+    assert (chosen["metadata"]["namespace"], chosen["spec"]["scaleTargetRef"]) == ("n", {"name": "d"})
+    assert chosen["spec"]["triggers"] == [
+        {"type": "rabbitmq", "metadata": trigger, "authenticationRef": {"name": "a"}}
+    ]
+    assert offline.run("generate keda --deployment plain=d").code == 64
+
+
+def test_any_queue_gets_a_name_that_kubernetes_takes(offline):
+    queues = ["a.b", "a_b", "A-B", "é", "x" * 200, "x" * 201, "1e3", "y"]
+    offline.write(json.dumps({"name": "/", "queues": {name: {"workers": {"max": 1}} for name in queues}}))
+    text = offline.run("generate keda").out
+    names = {document["metadata"]["name"] for document in yaml.safe_load_all(text)}
+    assert len(names) == len(queues)
+    assert all(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,52}[a-z0-9])?", name) for name in names)
+    assert {"queueName: '1e3'", "queueName: 'y'"} <= set(map(str.strip, text.splitlines()))
+
+
+def test_keda_is_refused_a_budget_that_it_would_overrun(offline):
+    offline.write(
+        "queues: {q: {workers: {max: 5, uses: {db: 2}}}}", "budgets: {db: {limit: 12, reserved: 3}}"
+    )
+    result = offline.run("generate keda")
+    assert (result.code, result.out) == (1, "")
+    assert '3 reserved + 5 x 2 ("q") = 13' in result.err
