@@ -1,6 +1,7 @@
 """The queue arguments and policy keys that RabbitMQ knows. An argument is `x-` and the policy key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE_TYPES, QUORUM, STREAM
@@ -8,7 +9,7 @@ from rabbit_setup._model.version import OLDEST, Version
 
 ValueType = Literal["duration", "size", "integer", "flag", "text", "age", "any"]
 
-_V3_13, _V4 = Version(3, 13), Version(4, 0)
+_V3_13, _V4, _V4_3 = Version(3, 13), Version(4, 0), Version(4, 3)
 LONGEST_TTL_MS = 315_360_000_000
 _NOT_STREAM = (CLASSIC, QUORUM)
 
@@ -20,8 +21,6 @@ class Setting:
     """The queue types that take it as an argument. Empty if it is a policy key only."""
     policy_since: Version | None = OLDEST
     """None if it is an argument only."""
-    policy_until: Version | None = None
-    """The first version that refuses it in a policy."""
     operator_since: Version | None = None
     disqualifies: tuple[str, ...] = ()
     """The queue types that a policy with this key skips altogether."""
@@ -34,7 +33,6 @@ def _mirroring(value_type: ValueType, *choices: str, operator: bool = False) -> 
     return Setting(
         value_type,
         (),
-        policy_until=_V4,
         operator_since=_V3_13 if operator else None,
         disqualifies=(QUORUM, STREAM),
         choices=choices,
@@ -46,7 +44,7 @@ def _in_memory(value_type: ValueType) -> Setting:
 
 
 def _since_4_3(value_type: ValueType, *choices: str) -> Setting:
-    return Setting(value_type, policy_since=Version(4, 3), choices=choices)
+    return Setting(value_type, policy_since=_V4_3, choices=choices)
 
 
 SETTINGS: dict[str, Setting] = {
@@ -91,7 +89,9 @@ SETTINGS: dict[str, Setting] = {
     ),
     "queue-leader-locator": Setting("text", choices=("client-local", "balanced", "random", "least-leaders")),
     "max-age": Setting("age", (STREAM,), disqualifies=_NOT_STREAM),
-    "stream-max-segment-size-bytes": Setting("size", (STREAM,), disqualifies=_NOT_STREAM),
+    "stream-max-segment-size-bytes": Setting(
+        "size", (STREAM,), disqualifies=_NOT_STREAM, maximum=3_000_000_000
+    ),
     "stream-filter-size-bytes": Setting("size", policy_since=_V3_13, minimum=16, maximum=255),
     "initial-cluster-size": Setting("integer", (STREAM,), disqualifies=_NOT_STREAM, minimum=1),
     "consumer-timeout": Setting("duration", policy_since=Version(3, 12)),
@@ -153,6 +153,64 @@ PARAMETER_TYPES: dict[str, ValueType] = {
     "dest-exchange-key": "text",
     "dest-address": "text",
 }
+PARAMETER_CHOICES = {
+    "ack-mode": ("on-confirm", "on-publish", "no-ack"),
+    "src-protocol": ("amqp091", "amqp10", "local"),
+    "dest-protocol": ("amqp091", "amqp10", "local"),
+    "queue-type": _NOT_STREAM,
+}
+UPSTREAM_KEYS = (
+    *("uri", "exchange", "queue", "consumer-tag", "prefetch-count", "reconnect-delay", "max-hops", "expires"),
+    *("message-ttl", "trust-user-id", "ack-mode", "resource-cleanup-mode", "ha-policy", "queue-type"),
+    *("bind-nowait", "channel-use-mode"),
+)
+_AT_EACH_END = (
+    "uri",
+    "protocol",
+    "address",
+    "queue",
+    "queue-args",
+    "exchange",
+    "exchange-key",
+    "predeclared",
+)
+_OLD_AND_DEST = ("add-forward-headers", "add-timestamp-header", "publish-properties")
+SHOVEL_KEYS = (
+    *(f"{end}-{key}" for end in ("src", "dest") for key in _AT_EACH_END),
+    *(f"{prefix}{key}" for prefix in ("", "src-") for key in ("prefetch-count", "delete-after")),
+    *(f"{prefix}{key}" for prefix in ("", "dest-") for key in _OLD_AND_DEST),
+    *("ack-mode", "reconnect-delay", "src-consumer-args", "src-consumer-name"),
+    *("dest-properties", "dest-application-properties", "dest-message-annotations"),
+)
+
+
+@lru_cache(maxsize=1024)
+def checked_argument(name: str, version: Version) -> Setting | None:
+    """What this version demands of a queue argument. None if it stores any value on any type."""
+    setting = QUEUE_ARGUMENTS.get(name)
+    if setting is None or name == "x-quorum-target-group-size":
+        return None
+    if name.startswith(("x-consumer-", "x-delayed-retry-")):
+        return replace(setting, argument_on=(QUORUM,)) if version >= _V4_3 else None
+    if name == "x-stream-filter-size-bytes" and version >= _V4_3:
+        return replace(setting, argument_on=(STREAM,))
+    if name == "x-queue-leader-locator" and version < _V4:
+        return replace(setting, argument_on=(QUORUM, STREAM))
+    if name == "x-queue-master-locator":
+        return replace(setting, choices=() if version >= _V4 else setting.choices[:-1])
+    return setting
+
+
+def checked_policy_key(name: str, version: Version) -> Setting | None:
+    """What this version demands of a policy key's value."""
+    setting = POLICY_KEYS.get(name)
+    if setting is None:
+        return None
+    if name == "queue-master-locator" and version < _V4:
+        return replace(setting, choices=setting.choices[:-1])
+    if name == "initial-cluster-size" or (name == "delivery-limit" and version < _V4):
+        return replace(setting, minimum=0)
+    return replace(setting, maximum=None) if setting.type == "duration" else setting
 
 
 def disqualifies(key: str, queue_type: str, version: Version) -> bool:

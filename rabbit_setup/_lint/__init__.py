@@ -1,13 +1,45 @@
 """Checks of a topology that need no broker. No I/O."""
 
-from rabbit_setup._model.diagnostic import Diagnostic
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from rabbit_setup._lint.context import Context
+from rabbit_setup._lint.registry import Finding, Rule, all_rules
+from rabbit_setup._lint.silencers import Silencers
+from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
+from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resources
+from rabbit_setup._model.text import counted
 from rabbit_setup._model.topology import Declared
-from rabbit_setup._model.version import Version
+from rabbit_setup._model.version import NEWEST, Version
 
 
 def check(
     declared: Declared, version: Version | None = None, live: Resources | None = None
 ) -> list[Diagnostic]:
     """What loading found, and what the rules find. `live` is what a plan would leave on the broker besides."""
-    return list(declared.diagnostics)
+    context = Context(declared, version or declared.rabbitmq or NEWEST, live)
+    silencers = Silencers(declared.sources, all_rules())
+    found = [
+        d
+        for d in declared.diagnostics
+        if d.severity == "error" or not silencers.cover(d.rule, [(d.path, d.line)])
+    ]
+    for rule in all_rules().values():
+        if (live is None or rule.runs_in_plan) and (declared.is_whole or not rule.needs_every_file):
+            heard = (f for f in rule.check(context) if not silencers.cover(rule.id, f.lines))
+            found += (d for d in _merged(rule, heard) if live is None or d.severity == "error" or rule.live)
+    return in_file_order(found + silencers.faults if live is None else found)
+
+
+def _merged(rule: Rule, findings: Iterable[Finding]) -> Iterator[Diagnostic]:
+    """One line can serve many objects, through `queue_defaults`, an anchor or several connections."""
+    groups: dict[tuple[Span | None, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        groups[finding.span, finding.help].append(finding)
+    for (span, help), group in groups.items():
+        others = len({finding.message for finding in group}) - 1
+        more = f" This line gives {counted(others, 'more such finding')}." if others else ""
+        subjects = tuple(key for finding in group for key in finding.subjects)
+        severity = "error" if any((f.severity or rule.severity) == "error" for f in group) else "warning"
+        yield diagnose(rule.id, span, group[0].message + more, help, severity=severity, subjects=subjects)

@@ -16,6 +16,12 @@ _POSIX_CLASSES = {
     "xdigit": "0-9a-fA-F",
 }
 _PCRE_ONLY = re.compile(r"\\Q(?P<literal>.*?)(?:\\E|\Z)|\\.|\[:(?P<posix>\w+):\]|\(\?<(?![=!])", re.DOTALL)
+# What Python says of the faults that PCRE refuses too.
+_SHARED_FAULTS = (
+    *("nothing to repeat", "multiple repeat", "missing ), unterminated", "unbalanced parenthesis"),
+    *("unterminated character set", "bad escape (end of pattern)", "min repeat greater"),
+)
+_MAX_COMPILED_BYTES = 65_528
 
 
 def escape(text: str) -> str:
@@ -27,6 +33,12 @@ def exactly(names: Iterable[str]) -> str:
     """The pattern that matches these names and no other."""
     choices = sorted(set(map(escape, names)))
     return f"^({'|'.join(choices)})$" if len(choices) > 1 else f"^{''.join(choices)}$"
+
+
+def only_match(pattern: str) -> str | None:
+    """The name, if the pattern is `exactly` one."""
+    name = re.sub(r"\\(.)", r"\1", pattern[1:-1])
+    return name if exactly([name]) == pattern else None
 
 
 def from_glob(glob: str) -> str:
@@ -43,13 +55,31 @@ def _in_python(match: re.Match[str]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def compiled(pattern: str) -> re.Pattern[bytes] | None:
-    """None if Python cannot read it. The broker may still take it."""
+def _compile(pattern: str) -> re.Pattern[bytes] | str:
+    """The expression, or why Python cannot read it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return re.compile(_PCRE_ONLY.sub(_in_python, pattern).encode())
-    except (re.error, RecursionError, OverflowError):
-        return None
+    except (re.error, RecursionError, OverflowError) as error:
+        return getattr(error, "msg", "")
+
+
+def compiled(pattern: str) -> re.Pattern[bytes] | None:
+    """None if Python cannot read it. The broker may still take it."""
+    expression = _compile(pattern)
+    return None if isinstance(expression, str) else expression
+
+
+def syntax_fault(pattern: str) -> str | None:
+    """Why the broker would refuse the pattern, where that is certain."""
+    fault = _compile(pattern)
+    is_shared = isinstance(fault, str) and fault.startswith(_SHARED_FAULTS) and "(*" not in pattern
+    return str(fault) if is_shared else None
+
+
+def is_too_long(pattern: str) -> bool:
+    """PCRE spends two bytes on a literal one and three on an alternative, out of 64 KiB."""
+    return 2 * (len(pattern.encode()) - pattern.count("\\")) + pattern.count("|") > _MAX_COMPILED_BYTES
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -9,9 +9,10 @@ from rabbit_setup._kinds.queue import CLASSIC, QUORUM, STREAM
 from rabbit_setup._kinds.settings import QUEUE_ARGUMENTS, disqualifies
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.version import Version
-from rabbit_setup._routing.patterns import matches
+from rabbit_setup._routing.patterns import matches, only_match
 
-_APPLY_TO = {CLASSIC: "classic_queues", QUORUM: "quorum_queues", STREAM: "streams"}
+POLICY_KINDS = ("policy", "operator_policy")
+APPLY_TO = {CLASSIC: "classic_queues", QUORUM: "quorum_queues", STREAM: "streams"}
 _LOWER_WINS = ("message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit")
 _POLICY_BEATS_ARGUMENT = {
     QUORUM: ("overflow",),
@@ -24,10 +25,16 @@ def type_of(queue: Resource) -> str:
     return str(queue.attributes.get("type", CLASSIC))
 
 
+def _groups(target: Resource) -> tuple[str | None, ...]:
+    """The values of `apply_to` that take in the object."""
+    if target.key.kind == "exchange":
+        return "all", "exchanges"
+    return "all", "queues", APPLY_TO.get(type_of(target))
+
+
 def aims_at(policy: Resource, target: Resource) -> bool:
     """Whether `apply_to` and the pattern take in the object."""
-    groups = ("exchanges",) if target.key.kind == "exchange" else ("queues", _APPLY_TO.get(type_of(target)))
-    return policy["apply_to"] in ("all", *groups) and matches(policy["pattern"], target.key.name)
+    return policy["apply_to"] in _groups(target) and matches(policy["pattern"], target.key.name)
 
 
 def disqualifying_keys(policy: Resource, target: Resource, version: Version) -> list[str]:
@@ -43,24 +50,48 @@ def _lower(left: Any, right: Any) -> Any:
     return min(limits) if limits else right
 
 
+class _Ranking:
+    """The policies of one kind in one vhost, from the highest down."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[Resource]] = defaultdict(list)
+        self._general: list[Resource] = []
+
+    def add(self, policy: Resource) -> None:
+        # A policy per queue is common, and would have every name tried against every pattern.
+        name = only_match(policy["pattern"])
+        (self._general if name is None else self._by_name[name]).append(policy)
+
+    def aimed_at(self, target: Resource) -> list[Resource]:
+        own = self._by_name.get(target.key.name)
+        ranked = sorted([*own, *self._general], key=_rank, reverse=True) if own else self._general
+        groups, name = _groups(target), target.key.name
+        return [p for p in ranked if p.attributes["apply_to"] in groups and matches(p["pattern"], name)]
+
+
+def _rank(policy: Resource) -> tuple[int, str]:
+    """In a tie the last name won on every version measured, though RabbitMQ calls it undefined."""
+    return policy["priority"], policy.key.name
+
+
 class Policies:
     """The policies and operator policies among some resources, ready to be matched."""
 
     def __init__(self, resources: Iterable[Resource], version: Version) -> None:
         self.version = version
-        self._ranked: dict[tuple[str, str, str], list[Resource]] = defaultdict(list)
-        found = [resource for resource in resources if resource.key.kind in ("policy", "operator_policy")]
-        # In a tie the last name won on every version measured, though RabbitMQ calls it undefined.
-        for policy in sorted(found, key=lambda p: (p["priority"], p.key.name), reverse=True):
-            self._ranked[policy.key[:3]].append(policy)
+        self._rankings: dict[tuple[str, str, str], _Ranking] = defaultdict(_Ranking)
+        found = [resource for resource in resources if resource.key.kind in POLICY_KINDS]
+        for policy in sorted(found, key=_rank, reverse=True):
+            self._rankings[policy.key[:3]].add(policy)
+
+    def aimed_at(self, target: Resource, kind: str = "policy") -> list[Resource]:
+        """The policies whose `apply_to` and pattern take in the object, the highest first."""
+        ranking = self._rankings.get((target.key.connection, kind, target.key.vhost))
+        return ranking.aimed_at(target) if ranking else []
 
     def candidates(self, target: Resource, kind: str = "policy") -> list[Resource]:
         """The policies that could apply, the winner first."""
-        return [
-            policy
-            for policy in self._ranked.get((target.key.connection, kind, target.key.vhost), ())
-            if aims_at(policy, target) and not disqualifying_keys(policy, target, self.version)
-        ]
+        return [p for p in self.aimed_at(target, kind) if not disqualifying_keys(p, target, self.version)]
 
     def winner(self, target: Resource, kind: str = "policy") -> Resource | None:
         return next(iter(self.candidates(target, kind)), None)

@@ -1,0 +1,80 @@
+"""What the rules look at. The costly views are built when a rule first asks for them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._model.resource import Key, Resource, Resources
+from rabbit_setup._model.text import closest, quoted
+from rabbit_setup._model.topology import Declared, Scope
+from rabbit_setup._model.version import Version
+from rabbit_setup._routing.policies import Policies
+from rabbit_setup._routing.router import Router, find
+
+# Each costs a pass over the names, so a file with thousands of faults would take quadratic time.
+_MAX_SUGGESTIONS = 50
+
+
+class Context:
+    def __init__(self, declared: Declared, version: Version, live: Resources | None = None) -> None:
+        self.declared = declared
+        self.version = version
+        self.in_plan = live is not None
+        self.resources: Resources = {**live, **declared.resources} if live else declared.resources
+        """The declared objects and, in a plan, the others on the broker. Those have no origin."""
+        self._by_kind: dict[str, list[Resource]] = defaultdict(list)
+        for key, resource in self.resources.items():
+            self._by_kind[key.kind].append(resource)
+        self._written: dict[str, list[Resource]] = {}
+        self._suggestions_left = _MAX_SUGGESTIONS
+
+    def every(self, kind: str) -> Sequence[Resource]:
+        """Written, generated and live."""
+        return self._by_kind.get(kind, ())
+
+    def written(self, *kinds: str) -> list[Resource]:
+        """What stands in the files themselves, and does not come from a shorthand."""
+        for kind in kinds:
+            if kind not in self._written:
+                self._written[kind] = [r for r in self.every(kind) if r.origin and not r.origin.generated_by]
+        return [resource for kind in kinds for resource in self._written[kind]]
+
+    def find(self, key: Key) -> Resource | None:
+        return find(self.resources, key)
+
+    def scope(self, key: Key) -> Scope:
+        return self.declared.scopes.get(key.vhost_key, Scope()) if key.vhost else self.declared.root_scope
+
+    def may_be_elsewhere(self, key: Key) -> bool:
+        """Whether the files say that they are only part of the vhost, and that this name is not theirs."""
+        scope, section = self.scope(key), KINDS[key.kind].section
+        is_partial = bool(scope.owns) or scope.ignores(section, key.name)
+        return not self.in_plan and is_partial and not scope.covers(section, key.name)
+
+    def suggest(self, missing: Key, otherwise: str) -> str:
+        """The help for a name that does not exist."""
+        self._suggestions_left -= 1
+        if self._suggestions_left < 0:
+            return otherwise
+        names = (other.key.name for other in self.every(missing.kind) if other.key[:3] == missing[:3])
+        return did_you_mean(missing.name, names, otherwise)
+
+    @cached_property
+    def policies(self) -> Policies:
+        return Policies([*self.every("policy"), *self.every("operator_policy")], self.version)
+
+    @cached_property
+    def router(self) -> Router:
+        return Router(self.resources, self.version)
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    near = closest(word, known)
+    return f"Did you mean {quoted(near)}?" if near else otherwise
+
+
+def named(resource: Resource) -> str:
+    """Such as `queue "orders"`, or `undeclared policy "limits"` for one that only the broker has."""
+    description = KINDS[resource.key.kind].describe(resource)
+    return description if resource.origin else f"undeclared {description}"

@@ -1,0 +1,89 @@
+"""What a rule is. Every module in `rules` is picked up, and registers its own with `@rule`."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+from rabbit_setup._lint import rules
+from rabbit_setup._lint.context import Context
+from rabbit_setup._model.diagnostic import Severity
+from rabbit_setup._model.located import Span
+from rabbit_setup._model.resource import Key, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    subject: Resource | None
+    """The declared object at fault."""
+    message: str
+    """The harm."""
+    help: str
+    """The cure."""
+    at: tuple[str | int, ...] = ()
+    """The keys that lead from the subject's entry to the place, or else the place itself as a Span."""
+    severity: Severity | None = None
+    """Only where it is lower than the rule's."""
+    also: tuple[Key, ...] = ()
+    """Other objects that a plan may not change while this is an error."""
+
+    @property
+    def span(self) -> Span | None:
+        if isinstance(self.at, Span):
+            return self.at
+        return self.subject.origin.at(*self.at) if self.subject and self.subject.origin else None
+
+    @property
+    def subjects(self) -> tuple[Key, ...]:
+        return (self.subject.key, *self.also) if self.subject else self.also
+
+    @property
+    def lines(self) -> list[tuple[str, int]]:
+        """Where a comment can silence it."""
+        entry = self.subject.origin.span if self.subject and self.subject.origin else None
+        return [(span.path, span.line) for span in (self.span, entry) if span]
+
+
+Check = Callable[[Context], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    severity: Severity
+    check: Check
+    needs_every_file: bool
+    """It reasons from what is absent, so it rests while a file cannot be read."""
+    live: bool
+    """A plan shows its warnings too."""
+
+    @property
+    def runs_in_plan(self) -> bool:
+        return self.severity == "error" or self.live
+
+    @property
+    def summary(self) -> str:
+        return (self.check.__doc__ or self.id).partition("\n")[0]
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(
+    id: str, severity: Severity, *, needs_every_file: bool = False, live: bool = False
+) -> Callable[[Check], Check]:
+    """The first line of the function's docstring sums the rule up. docs/lint.md needs an entry for it."""
+
+    def register(check: Check) -> Check:
+        _RULES[id] = Rule(id, severity, check, needs_every_file, live)
+        return check
+
+    return register
+
+
+@cache
+def all_rules() -> Mapping[str, Rule]:
+    for module in pkgutil.iter_modules(rules.__path__):
+        import_module(f"{rules.__name__}.{module.name}")
+    return dict(sorted(_RULES.items()))

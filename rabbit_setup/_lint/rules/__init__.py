@@ -1,0 +1,1 @@
+"""A module per topic. docs/lint.md has an entry for each rule, whose examples the tests run."""

@@ -1,0 +1,87 @@
+"""Policies and patterns that the broker refuses."""
+
+from collections.abc import Iterator
+
+from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, checked_policy_key
+from rabbit_setup._lint.context import Context, did_you_mean, named
+from rabbit_setup._lint.registry import Finding, rule
+from rabbit_setup._lint.values import cure_for
+from rabbit_setup._model.resource import Attributes
+from rabbit_setup._model.text import quoted
+from rabbit_setup._routing import patterns
+from rabbit_setup._routing.policies import POLICY_KINDS
+
+_PATTERN_FIELDS = {
+    "policy": ("pattern",),
+    "operator_policy": ("pattern",),
+    "permission": ("configure", "write", "read"),
+    "topic_permission": ("write", "read"),
+}
+
+
+@rule("unknown-policy-key", "error")
+def unknown_policy_key(context: Context) -> Iterator[Finding]:
+    """A policy has a key that the broker does not know, so it refuses the policy."""
+    for policy in context.written(*POLICY_KINDS):
+        for name in policy["definition"]:
+            bare = name.lower().replace("_", "-").removeprefix("x-")
+            if name in POLICY_KEYS:
+                if policy.key.kind == "policy" or POLICY_KEYS[name].operator_since:
+                    continue
+                cure = "An operator policy takes only a few limits. Move this key to a policy."
+            elif bare not in POLICY_KEYS and f"x-{bare}" in QUEUE_ARGUMENTS:
+                cure = f"Only a queue's argument can set this: x-{bare}."
+            else:
+                cure = did_you_mean(bare, POLICY_KEYS, "Remove it. If a plugin adds it, silence this rule.")
+            message = f"The broker refuses the key {quoted(name)} in the {named(policy)}."
+            yield Finding(policy, message, cure, ("definition", name))
+
+
+@rule("invalid-policy", "error")
+def invalid_policy(context: Context) -> Iterator[Finding]:
+    """The broker refuses a value in a policy, or a combination of keys."""
+    for policy in context.written(*POLICY_KINDS):
+        cures = dict(_bad_combinations(policy["definition"]))
+        for name, value in policy["definition"].items():
+            setting = checked_policy_key(name, context.version)
+            if cure := (setting and cure_for(value, setting)) or cures.get(name):
+                message = f"The broker refuses this {name} in the {named(policy)}."
+                yield Finding(policy, message, cure, ("definition", name))
+
+
+def _bad_combinations(definition: Attributes) -> Iterator[tuple[str, str]]:
+    """A key, and its cure."""
+    federation = [
+        name for name in definition if name.startswith("federation-upstream") and name in POLICY_KEYS
+    ]
+    if len(federation) > 1:
+        yield federation[1], f"Keep either it or {federation[0]}."
+    mode, count = definition.get("ha-mode"), definition.get("ha-params")
+    if mode is None:
+        yield from (
+            (name, "Add ha-mode.") for name in definition if name.startswith("ha-") and name in POLICY_KEYS
+        )
+    elif mode == "all" and count is not None:
+        yield "ha-params", "Remove it: ha-mode all takes none."
+    elif mode == "exactly" and not (type(count) is int and count > 0):
+        yield "ha-mode", "Set ha-params to the number of copies."
+    elif mode == "nodes" and not (isinstance(count, list) and count):
+        yield "ha-mode", "Set ha-params to a list of nodes."
+
+
+@rule("invalid-pattern", "error", live=True)
+def invalid_pattern(context: Context) -> Iterator[Finding]:
+    """A pattern is no regular expression, or is too long for the broker."""
+    for resource in context.written(*_PATTERN_FIELDS):
+        for field in _PATTERN_FIELDS[resource.key.kind]:
+            pattern, what = resource[field], f"{field} of the {named(resource)}"
+            if patterns.is_too_long(pattern):
+                message = f"The broker refuses the {what}: it is too long."
+                yield Finding(resource, message, "Match the names by a prefix that they share.", (field,))
+            elif fault := patterns.syntax_fault(pattern):
+                cure = 'Write a regular expression: ".*" is any text, and a backslash makes a sign plain.'
+                yield Finding(resource, f"The broker refuses the {what}: {fault}.", cure, (field,))
+            elif patterns.compiled(pattern) is None:
+                message = f"The {what} cannot be read here, so lint and plan take it to match nothing."
+                cure = "Keep to the syntax that PCRE and Python share."
+                yield Finding(resource, message, cure, (field,), "warning")

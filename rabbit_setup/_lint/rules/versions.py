@@ -1,0 +1,73 @@
+"""What the given version of RabbitMQ does not have yet, or no longer has."""
+
+from collections.abc import Iterator
+
+from rabbit_setup._kinds.queue import CLASSIC
+from rabbit_setup._kinds.settings import POLICY_KEYS
+from rabbit_setup._lint.context import Context, named
+from rabbit_setup._lint.registry import Finding, rule
+from rabbit_setup._model.resource import Resource
+from rabbit_setup._model.version import LADDERS_SINCE, Version
+from rabbit_setup._routing.policies import APPLY_TO, POLICY_KINDS, type_of
+
+_DEFAULT_QUEUE_TYPE_SINCE = Version(3, 11)
+_APPLY_TO_TYPE_SINCE = Version(3, 12)
+_MIRRORING_UNTIL = Version(4, 0)
+_DEPRECATED_UNTIL = Version(4, 3)
+_UPGRADE = "Remove it, or upgrade the broker."
+
+
+@rule("needs-newer-rabbitmq", "error")
+def needs_newer_rabbitmq(context: Context) -> Iterator[Finding]:
+    """A feature is newer than the broker."""
+
+    def lacks(feature: str, since: Version) -> str:
+        return f"{feature} needs RabbitMQ {since}, and this is {context.version}."
+
+    for vhost in context.written("vhost") if context.version < _DEFAULT_QUEUE_TYPE_SINCE else ():
+        if "default_queue_type" in vhost.attributes:
+            message = lacks("default_queue_type", _DEFAULT_QUEUE_TYPE_SINCE)
+            yield Finding(vhost, message, "Set type under queue_defaults instead.", ("default_queue_type",))
+    for key, ladder in context.declared.ladders.items() if context.version < LADDERS_SINCE else ():
+        message = lacks(ladder.origin.shorthand.partition(":")[0], LADDERS_SINCE)
+        parts = (key.sibling("exchange", f"{key.name}.dead"),)
+        yield Finding(context.resources[key], message, _UPGRADE, ladder.origin.span, also=parts)
+    for policy in context.written(*POLICY_KINDS):
+        if policy["apply_to"] in APPLY_TO.values() and context.version < _APPLY_TO_TYPE_SINCE:
+            message = lacks(f"apply_to: {policy['apply_to']}", _APPLY_TO_TYPE_SINCE)
+            yield Finding(policy, message, "Write queues, and narrow the pattern.", ("apply_to",))
+        for name in policy["definition"].keys() & POLICY_KEYS.keys():
+            setting = POLICY_KEYS[name]
+            since = setting.policy_since if policy.key.kind == "policy" else setting.operator_since
+            if since and context.version < since:
+                message = lacks(f"{name} in the {named(policy)}", since)
+                yield Finding(policy, message, _UPGRADE, ("definition", name))
+
+
+@rule("removed-feature", "error")
+def removed_feature(context: Context) -> Iterator[Finding]:
+    """A feature is gone in this version, or goes in a later one."""
+
+    def gone(subject: Resource, what: str, until: Version, cure: str, *at: str) -> Finding:
+        if context.version >= until:
+            message = f"RabbitMQ {context.version} refuses {what}, which the {named(subject)} uses."
+            return Finding(subject, message, cure, at)
+        message = f"The {named(subject)} uses {what}, which RabbitMQ refuses from {until} on."
+        return Finding(subject, message, cure, at, "warning")
+
+    for resource in context.written("queue", *POLICY_KINDS):
+        is_queue = resource.key.kind == "queue"
+        section, prefix = ("arguments", "x-") if is_queue else ("definition", "")
+        settings = resource[section]
+        if is_queue and not resource["durable"] and type_of(resource) == CLASSIC:
+            cure = "Make it durable. For a temporary queue, add x-expires."
+            yield gone(resource, "durable: false", _DEPRECATED_UNTIL, cure, "durable")
+        mirroring = [name for name in settings if name.startswith("ha-") and name in POLICY_KEYS]
+        if mirroring and not is_queue:
+            cure = "Remove the ha- keys, and replicate with quorum queues."
+            yield gone(resource, f"mirroring ({mirroring[0]})", _MIRRORING_UNTIL, cure, section, mirroring[0])
+        if (name := f"{prefix}queue-master-locator") in settings and is_queue:
+            cure = "From RabbitMQ 4.0, write x-queue-leader-locator."
+            yield gone(resource, name, _DEPRECATED_UNTIL, cure, section, name)
+        if settings.get(name := f"{prefix}queue-version") == 1 and is_queue:
+            yield gone(resource, f"{name}: 1", _DEPRECATED_UNTIL, "Remove it.", section, name)

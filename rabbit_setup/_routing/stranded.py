@@ -1,0 +1,53 @@
+"""The bindings whose removal leaves messages with nowhere to go."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from rabbit_setup._kinds.binding import destination_of, source_of
+from rabbit_setup._model.names import UNROUTABLE
+from rabbit_setup._model.resource import Resource, Resources
+from rabbit_setup._model.version import Version
+from rabbit_setup._routing.messages import Message, examples
+from rabbit_setup._routing.router import Router
+
+_MAX_EXAMPLES = 100
+
+
+def stranded_bindings(
+    removed: Iterable[Resource], before: Resources, after: Resources, version: Version
+) -> list[Resource]:
+    """Those whose messages reached a queue before, and afterwards reach none but `unroutable`."""
+    bindings = list(removed)
+    if not bindings:
+        return []
+    old, new = Router(before, version), Router(after, version)
+    return [binding for binding in bindings if stranded_message(binding, old, new)]
+
+
+def stranded_message(binding: Resource, before: Router, after: Router) -> Message | None:
+    """A message that the binding took to a queue, and that now finds none."""
+    for message in islice(_examples_through(binding, before), _MAX_EXAMPLES):
+        if _is_delivered(message, before) and not _is_delivered(message, after):
+            return message
+    return None
+
+
+def _is_delivered(message: Message, router: Router) -> bool:
+    return any(queue.name != UNROUTABLE for queue in router.reachable(message))
+
+
+def _examples_through(binding: Resource, router: Router) -> Iterator[Message]:
+    """What passes a binding to an exchange depends on the bindings behind it too."""
+    source = source_of(binding)
+    own = examples(binding, router.type_of(source))
+    yield from own
+    exchanges, seen = [destination_of(binding)], {source, destination_of(binding)}
+    for exchange in exchanges:
+        for later in router.bindings_from(exchange):
+            if destination_of(later) not in seen:
+                seen.add(destination_of(later))
+                exchanges.append(destination_of(later))
+            for example in examples(later, router.type_of(exchange)):
+                for first in own[:1]:
+                    key = example.routing_key or first.routing_key
+                    yield Message(source, key, {**first.headers, **example.headers})
