@@ -83,14 +83,13 @@ def test_a_filtered_move_keeps_discards_and_paces(each_broker, vhost, connection
     assert bodies(each_broker.take_all(vhost, "source")) == numbered(30)[1::3]
 
 
-def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, vhost, connection, source):
-    source(numbered(60))
+def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, vhost, connection, declare):
+    declare("source", "quorum", delivery_limit=1_000_000_000)
+    fill(each_broker, vhost, "source", numbered(60))
 
-    def decide(delivery):
-        time.sleep(0.005)  # lets the acks invite messages beyond the limit
-        return Verdict.DISCARD if int(delivery.body) < 10 else Verdict.KEEP
+    with Reader(connection, "source", 40, window=None) as reader:
+        reader.ack([delivery.tag for delivery in reader][:10])
 
-    move(connection, "source", decide, keeps=True, limit=40)
     eventually(lambda: each_broker.ready(vhost, "source") == 50)
     assert bodies(each_broker.take_all(vhost, "source")) == numbered(50, start=10)
 
