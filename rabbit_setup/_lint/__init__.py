@@ -17,7 +17,7 @@ from rabbit_setup._model.version import NEWEST, Version
 def check(
     declared: Declared, version: Version | None = None, live: Resources | None = None
 ) -> list[Diagnostic]:
-    """What loading found, and what the rules find. `live` is what a plan would leave on the broker besides."""
+    """What loading found, and what the rules find. `live` is what else a plan leaves on the broker."""
     context = Context(declared, version or declared.rabbitmq or NEWEST, live)
     silencers = Silencers(declared.sources, all_rules())
     found = [

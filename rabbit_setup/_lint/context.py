@@ -1,5 +1,6 @@
 """What the rules look at. The costly views are built when a rule first asks for them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,11 +10,13 @@ from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.text import closest, quoted
 from rabbit_setup._model.topology import Declared, Scope
 from rabbit_setup._model.version import Version
+from rabbit_setup._routing import deaths
 from rabbit_setup._routing.policies import Policies
 from rabbit_setup._routing.router import Router, find
 
 # Each costs a pass over the names, so a file with thousands of faults would take quadratic time.
 _MAX_SUGGESTIONS = 50
+_ERROR_NAME = re.compile("error|dead|dlq|park|fail", re.IGNORECASE)
 
 
 class Context:
@@ -46,11 +49,15 @@ class Context:
     def scope(self, key: Key) -> Scope:
         return self.declared.scopes.get(key.vhost_key, Scope()) if key.vhost else self.declared.root_scope
 
-    def may_be_elsewhere(self, key: Key) -> bool:
+    def is_left_to_others(self, key: Key) -> bool:
         """Whether the files say that they are only part of the vhost, and that this name is not theirs."""
         scope, section = self.scope(key), KINDS[key.kind].section
         is_partial = bool(scope.owns) or scope.ignores(section, key.name)
-        return not self.in_plan and is_partial and not scope.covers(section, key.name)
+        return is_partial and not scope.covers(section, key.name)
+
+    def may_be_elsewhere(self, key: Key) -> bool:
+        """Whether a name that is missing here may yet exist. A plan sees all that does."""
+        return not self.in_plan and self.is_left_to_others(key)
 
     def suggest(self, missing: Key, otherwise: str) -> str:
         """The help for a name that does not exist."""
@@ -67,6 +74,36 @@ class Context:
     @cached_property
     def router(self) -> Router:
         return Router(self.resources, self.version)
+
+    @cached_property
+    def dead_letter_exchanges(self) -> dict[Key, Key]:
+        """By queue, for those that dead-letter without a shorthand."""
+        by_hand = (queue.key for queue in self.written("queue") if queue.key not in self.declared.ladders)
+        names = {key: self.router.settings(key).get(deaths.DEAD_LETTER_EXCHANGE) for key in by_hand}
+        return {key: key.sibling("exchange", name) for key, name in names.items() if isinstance(name, str)}
+
+    @cached_property
+    def error_queues(self) -> dict[Key, list[Key]]:
+        """The queues where the rejected messages of those come to rest, each with the queues that feed it."""
+        found: dict[Key, list[Key]] = defaultdict(list)
+        for queue in self.dead_letter_exchanges:
+            # What leaves a wait queue is on its way to a consumer.
+            if deaths.is_wait_queue(self.router, queue) and not self._feeds_an_error_name(queue):
+                continue
+            for end in self._dead_letter_ends(queue):
+                if end != queue and not deaths.is_wait_queue(self.router, end):
+                    found[end].append(queue)
+        return dict(found)
+
+    def _dead_letter_ends(self, queue: Key) -> list[Key]:
+        sent = (
+            deaths.dead_letter(self.router, queue, m, "rejected") for m in deaths.arrivals(self.router, queue)
+        )
+        return sorted({end for message in sent if message for end in self.router.trace(message).queues})
+
+    def _feeds_an_error_name(self, queue: Key) -> bool:
+        """A work queue with a TTL looks like a wait queue, but for the name of what it feeds."""
+        return any(_ERROR_NAME.search(end.name) for end in self._dead_letter_ends(queue))
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from rabbit_setup._kinds.binding import destination_of, source_of
@@ -68,21 +69,36 @@ class Router:
     def bindings_to(self, destination: Key) -> Sequence[Resource]:
         return self._inbound.get(destination, ())
 
+    def find(self, key: Key) -> Resource | None:
+        return find(self.resources, key)
+
     def type_of(self, exchange: Key) -> str | None:
         """None if there is no such exchange among the resources."""
-        found = find(self.resources, exchange)
+        found = self.find(exchange)
         return found["type"] if found else None
 
     def settings(self, key: Key) -> dict[str, Any]:
         """What is in force on a queue or an exchange, by policy key."""
         if key not in self._settings:
-            found = find(self.resources, key)
+            found = self.find(key)
             self._settings[key] = self.policies.effective(found) if found else {}
         return self._settings[key]
 
     def alternate(self, exchange: Key) -> Key | None:
         name = self.settings(exchange).get(ALTERNATE) if exchange.name else None
         return exchange.sibling("exchange", name) if isinstance(name, str) else None
+
+    def leads_to_a_queue(self, exchange: Key) -> bool:
+        """Whether any message at all could get from the exchange to a queue."""
+        exchanges, seen = [exchange], {exchange}
+        for here in exchanges:
+            for end in chain(map(destination_of, self.bindings_from(here)), [self.alternate(here)]):
+                if end and end.kind == "queue":
+                    return True
+                if end and end not in seen:
+                    seen.add(end)
+                    exchanges.append(end)
+        return False
 
     def trace(self, message: Message) -> Trace:
         return Trace(message, tuple(self.hops(message)))

@@ -1,0 +1,120 @@
+"""Delivery limits, and the queues where failed messages rest."""
+
+from collections.abc import Iterator
+
+from rabbit_setup._kinds.queue import QUORUM
+from rabbit_setup._lint.context import Context, named
+from rabbit_setup._lint.registry import Finding, rule
+from rabbit_setup._model.names import BROWSABLE_DELIVERY_LIMIT
+from rabbit_setup._model.resource import Resource
+from rabbit_setup._model.text import counted, listed, quoted
+from rabbit_setup._model.units import format_duration
+from rabbit_setup._routing.deaths import (
+    DEAD_LETTER_EXCHANGE,
+    DEFAULT_LIMIT_SINCE,
+    delivery_limit,
+    is_wait_queue,
+)
+from rabbit_setup._routing.policies import type_of
+
+_AT_LIMIT = ("arguments", "x-delivery-limit")
+_MANY_QUEUES = 5
+_SHORT_EXPIRY_MS = 60_000
+
+
+def _work_queues(context: Context) -> Iterator[Resource]:
+    """The quorum queues that someone consumes, as far as the files show."""
+    for queue in context.written("queue"):
+        if type_of(queue) == QUORUM and queue.key not in context.error_queues:
+            yield queue
+
+
+def _is_negative(limit: object) -> bool:
+    return isinstance(limit, int) and limit < 0
+
+
+@rule("delivery-limit-drops", "warning")
+def delivery_limit_drops(context: Context) -> Iterator[Finding]:
+    """A quorum queue drops the messages that pass its delivery limit."""
+    for queue in _work_queues(context):
+        settings, limit = context.router.settings(queue.key), delivery_limit(context.router, queue.key)
+        has_somewhere = DEAD_LETTER_EXCHANGE in settings
+        if _is_negative(settings.get("delivery-limit")) and context.version < DEFAULT_LIMIT_SINCE:
+            message = (
+                f"On RabbitMQ {context.version} a negative limit does not mean none: the {named(queue)} "
+                f"{'dead-letters' if has_somewhere else 'drops'} a message at its first requeue."
+            )
+            yield Finding(queue, message, f"For no limit, write {BROWSABLE_DELIVERY_LIMIT}.", _AT_LIMIT)
+        elif limit is not None and not has_somewhere:
+            whose = "its delivery limit" if "delivery-limit" in settings else "the default delivery limit"
+            message = (
+                f"The {named(queue)} has no dead-letter exchange, so it drops a message "
+                f"that is requeued more than {counted(limit, 'time')}, {whose}."
+            )
+            yield Finding(
+                queue, message, "Add error_queue: true, retry or a dead-letter exchange.", _AT_LIMIT
+            )
+
+
+@rule("no-delivery-limit", "warning")
+def no_delivery_limit(context: Context) -> Iterator[Finding]:
+    """Nothing stops a message that crashes its consumer from coming back for ever."""
+    for queue in _work_queues(context):
+        limit = context.router.settings(queue.key).get("delivery-limit")
+        is_unlimited = _is_negative(limit) if context.version >= DEFAULT_LIMIT_SINCE else limit is None
+        if is_unlimited and not is_wait_queue(context.router, queue.key):
+            message = f"The {named(queue)} redelivers for ever a message that crashes its consumer."
+            cure = "Set x-delivery-limit, such as 20, with error_queue: true or retry."
+            yield Finding(queue, message, cure, _AT_LIMIT)
+
+
+@rule("fragile-error-queue", "warning")
+def fragile_error_queue(context: Context) -> Iterator[Finding]:
+    """A queue of dead letters can expire, or be emptied by looking at it."""
+    for queue in (context.resources[key] for key in context.error_queues):
+        if queue.generated_by:
+            continue
+        settings, limit = context.router.settings(queue.key), delivery_limit(context.router, queue.key)
+        for key, harm in (("message-ttl", "drops them after"), ("expires", "is deleted once unused for")):
+            if isinstance(settings.get(key), int):
+                message = (
+                    f"The {named(queue)} holds dead letters, and {harm} {format_duration(settings[key])}."
+                )
+                yield Finding(queue, message, f"Take {key} off this queue.", ("arguments", f"x-{key}"))
+        if limit is not None:
+            message = (
+                f"The {named(queue)} holds dead letters, and drops one that is browsed "
+                f"more than {counted(limit, 'time')}."
+            )
+            yield Finding(queue, message, f"Set x-delivery-limit: {BROWSABLE_DELIVERY_LIMIT}.", _AT_LIMIT)
+
+
+@rule("shared-error-queue", "warning")
+def shared_error_queue(context: Context) -> Iterator[Finding]:
+    """Many queues dead-letter into one."""
+    for key, feeders in context.error_queues.items():
+        if len(feeders) >= _MANY_QUEUES:
+            message = (
+                f"{len(feeders):,} queues ({listed((quoted(q.name) for q in feeders), 3)}) dead-letter into "
+                f"{quoted(key.name)}, so one team's flood buries the failures of the others."
+            )
+            yield Finding(context.resources[key], message, "Give each its own with error_queue: true.")
+
+
+@rule("short-expires", "warning")
+def short_expires(context: Context) -> Iterator[Finding]:
+    """`expires` is so short that a declared queue will vanish."""
+    for queue in context.written("queue"):
+        expires = context.router.settings(queue.key).get("expires")
+        if not (isinstance(expires, int) and 0 < expires < _SHORT_EXPIRY_MS):
+            continue
+        message = (
+            f"expires is in milliseconds: the {named(queue)} will vanish, with its messages, "
+            f"once it has been unused for {format_duration(expires)}."
+        )
+        winners = (context.policies.winner(queue, kind) for kind in ("policy", "operator_policy"))
+        policy = next((p for p in winners if p and p["definition"].get("expires") == expires), None)
+        at = ("definition", "expires") if policy else ("arguments", "x-expires")
+        yield Finding(
+            policy or queue, message, "Write the time with its unit, such as 30m, or remove it.", at
+        )
