@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rabbit_setup._api.broker import Broker
     from rabbit_setup._api.files import lint, load
-    from rabbit_setup._api.routes import route
+    from rabbit_setup._api.routes import Route, route
     from rabbit_setup._model.diagnostic import Diagnostic
     from rabbit_setup._model.errors import (
         BrokerError,
@@ -56,6 +56,7 @@ _HOMES = {
     "Receipt": "_runtime.publishing.reports",
     "RefusedError": "_model.errors",
     "Retry": "_runtime.errors",
+    "Route": "_api.routes",
     "SpoolError": "_runtime.errors",
     "Stop": "_runtime.errors",
     "Topology": "_model.topology",
@@ -92,6 +93,7 @@ __all__ = [
     "Receipt",
     "RefusedError",
     "Retry",
+    "Route",
     "SpoolError",
     "Stop",
     "Topology",
