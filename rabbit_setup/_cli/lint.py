@@ -1,18 +1,21 @@
 """`lint`."""
 
-from typing import Annotated
+import json
+from typing import Annotated, Literal
 
 import typer
 
 from rabbit_setup._cli.files import FileOptions
-from rabbit_setup._cli.options import TextOrJson, with_option_groups
+from rabbit_setup._cli.options import with_option_groups
 from rabbit_setup._cli.output import EXIT_FAILED, print_json
 
 
 @with_option_groups
 def command(
     files: FileOptions,
-    output_format: TextOrJson = "text",
+    output_format: Annotated[
+        Literal["text", "json", "github", "sarif"], typer.Option("--format", help="The form of the output.")
+    ] = "text",
     rabbitmq: Annotated[str | None, typer.Option(metavar="VERSION", help="The version to check for.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
 ) -> int:
@@ -22,7 +25,9 @@ def command(
     """
     from rabbit_setup._api.files import version_option
     from rabbit_setup._lint import check
+    from rabbit_setup._lint.registry import all_rules
     from rabbit_setup._model.diagnostic import has_errors
+    from rabbit_setup._render.code_scanning import annotation, sarif
     from rabbit_setup._render.diagnostics import diagnostic_json, diagnostics_text, totals
 
     version = version_option(rabbitmq)
@@ -32,6 +37,13 @@ def command(
     findings = check(declared, version)
     if output_format == "json":
         print_json({"diagnostics": list(map(diagnostic_json, findings))})
+    elif output_format == "sarif":
+        from importlib import metadata
+
+        summaries = {rule.id: rule.summary for rule in all_rules().values()}
+        print(json.dumps(sarif(findings, summaries, metadata.version("rabbit-setup")), indent=2))
+    elif output_format == "github":
+        print("\n".join([*map(annotation, findings), totals(findings)]))
     else:
         print(
             f"{diagnostics_text(findings, declared.sources)}\n\n{totals(findings)}"

@@ -28,6 +28,12 @@ class Message:
         return [self.routing_key, *extra]
 
 
+def route_message(vhost: Key, route: Mapping[str, Any]) -> Message:
+    """The message of an entry under `routes`."""
+    exchange = vhost.sibling("exchange", "" if route["exchange"] == "amq.default" else route["exchange"])
+    return Message(exchange, route.get("routing_key", ""), route.get("headers", {}))
+
+
 def words(key: str) -> list[str]:
     """The empty key has no word, whereas `.` has two empty ones."""
     return key.split(".") if key else []

@@ -137,9 +137,7 @@ def unsafe_dead_lettering(context: Context) -> Iterator[Finding]:
         missing = [f"x-{key}: {value}" for key, value in CRASH_SAFE.items() if settings.get(key) != value]
         strategy = settings.get("dead-letter-strategy")
         if strategy == CRASH_SAFE["dead-letter-strategy"] and missing:
-            message = (
-                f"Without reject-publish, the {named(queue)} ignores at-least-once and can lose dead letters."
-            )
+            message = f"The {named(queue)} ignores at-least-once for its overflow, and can lose dead letters."
             yield Finding(queue, message, f"Set {missing[0]}.", ("arguments", "x-dead-letter-strategy"))
         elif strategy is None and "message-ttl" in settings:
             needed = missing if type_of(queue) == QUORUM else ["type: quorum", *missing]

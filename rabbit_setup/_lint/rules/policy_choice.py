@@ -15,7 +15,7 @@ _MANY_POLICIES = 100
 
 
 def _contests(context: Context) -> Iterator[tuple[Resource, Resource, Resource]]:
-    """An object, the policy that wins it, and one that loses. A plan shows those with an undeclared policy."""
+    """An object, the policy that wins it, and one that loses. In a plan, one of them is undeclared."""
     for kind in POLICY_KINDS:
         policies = context.every(kind)
         if len(policies) < 2 or (context.in_plan and all(policy.origin for policy in policies)):

@@ -9,7 +9,7 @@ from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import matches_glob
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import Message, route_message
 
 
 @rule("route-mismatch", "error", needs_every_file=True)
@@ -17,9 +17,7 @@ def route_mismatch(context: Context) -> Iterator[Finding]:
     """A message listed under `routes` does not reach exactly the queues that it should."""
     for vhost in context.written("vhost"):
         for index, route in enumerate(context.declared.setting(vhost.key, "routes", ())):
-            name = "" if route["exchange"] == "amq.default" else route["exchange"]
-            exchange = vhost.key.sibling("exchange", name)
-            message = Message(exchange, route.get("routing_key", ""), route.get("headers", {}))
+            message = route_message(vhost.key, route)
             expected = [vhost.key.sibling("queue", queue) for queue in route["reaches"]]
             if (fault := _mismatch(context, message, expected)) and vhost.origin:
                 lead = f"A message to {quoted(route['exchange'])} with the key {quoted(message.routing_key)}"

@@ -1,0 +1,36 @@
+"""`graph`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import with_option_groups
+
+
+@with_option_groups
+def command(
+    files: FileOptions,
+    output_format: Annotated[
+        Literal["mermaid", "dot"], typer.Option("--format", help="The form of the output.")
+    ] = "mermaid",
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this queue and its neighbours.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Draw generated objects one by one.")] = False,
+) -> None:
+    """Draw the topology, with no broker.
+
+    Example: rabbit-setup graph --vhost shop --format dot | dot -Tsvg > shop.svg
+    """
+    from rabbit_setup._api.routes import locate, router_for
+    from rabbit_setup._render.graph import graph_of
+    from rabbit_setup._render.graph_formats import dot, mermaid
+
+    router = router_for(files.load())
+    centre = None if queue is None else router.resources[locate(router, "queue", queue)]
+    graph = graph_of(router, full=full or bool(centre and centre.generated_by))
+    if centre:
+        ladder = [key for key in graph.nodes if (r := router.find(key)) and r.generated_by == centre.key]
+        graph = graph.around([centre.key, *ladder])
+    print(dot(graph) if output_format == "dot" else mermaid(graph))

@@ -1,0 +1,54 @@
+"""`route`."""
+
+from typing import Annotated
+
+import typer
+
+from rabbit_setup._cli.files import FileOptions
+from rabbit_setup._cli.options import TextOrJson, pairs, with_option_groups
+from rabbit_setup._cli.output import print_json
+from rabbit_setup._model.errors import UsageError
+
+
+@with_option_groups
+def command(
+    files: FileOptions,
+    exchange: Annotated[
+        str, typer.Option(metavar="NAME", help='Where it is published; "" is the default exchange.')
+    ],
+    routing_key: Annotated[str, typer.Option(metavar="KEY", help="Its routing key.")] = "",
+    header: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help='A header. 1 is a number and true a boolean; "1" is text.'),
+    ] = None,
+    output_format: TextOrJson = "text",
+    rabbitmq: Annotated[str | None, typer.Option(metavar="VERSION", help="The version to assume.")] = None,
+) -> None:
+    """Show where a message would go, and why, with no broker.
+
+    Example: rabbit-setup route --exchange uploads --routing-key picture.new
+    """
+    from rabbit_setup._api.routes import locate, router_for
+    from rabbit_setup._render.routes import route_json, route_text
+    from rabbit_setup._routing.messages import Message
+
+    headers = {name: _typed(text) for name, text in pairs(header, "--header").items()}
+    router = router_for(files.load(), rabbitmq)
+    trace = router.trace(Message(locate(router, "exchange", exchange), routing_key, headers))
+    if output_format == "json":
+        print_json(route_json(router, trace))
+    else:
+        print(route_text(router, trace))
+
+
+def _typed(text: str) -> object:
+    """As the same text would be read among a binding's arguments."""
+    from rabbit_setup._load.problems import BadValueError
+    from rabbit_setup._load.scalars import untyped
+
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
+        return text[1:-1]
+    try:
+        return untyped(text)
+    except BadValueError as error:
+        raise UsageError(f"--header: {error.message} {error.help}") from None

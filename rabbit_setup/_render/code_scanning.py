@@ -1,0 +1,68 @@
+"""Findings for code hosts: GitHub's workflow commands, and SARIF 2.1.0."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from rabbit_setup._model.diagnostic import Diagnostic
+from rabbit_setup._model.text import printable
+
+_IN_DATA = {ord("%"): "%25", ord("\r"): "%0D", ord("\n"): "%0A"}
+_IN_PROPERTY = _IN_DATA | {ord(":"): "%3A", ord(","): "%2C"}
+
+
+def _from_here(path: str) -> Path:
+    """Code hosts know a file by its path from the root of the checkout, where CI runs."""
+    absolute = Path(os.path.normpath(Path(path).absolute()))
+    return absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute
+
+
+def annotation(diagnostic: Diagnostic) -> str:
+    properties: dict[str, object] = {"title": diagnostic.rule}
+    if diagnostic.path:
+        place = {
+            "file": _from_here(diagnostic.path).as_posix(),
+            "line": diagnostic.line,
+            "col": diagnostic.column,
+        }
+        properties = {**place, **properties}
+    listed = ",".join(f"{name}={str(value).translate(_IN_PROPERTY)}" for name, value in properties.items())
+    text = f"{printable(diagnostic.message)}\n{printable(diagnostic.help)}"
+    return f"::{diagnostic.severity} {listed}::{text.translate(_IN_DATA)}"
+
+
+def sarif(diagnostics: Sequence[Diagnostic], summaries: Mapping[str, str], version: str) -> dict[str, object]:
+    """`summaries` are by rule."""
+    rules = [
+        {"id": rule, "shortDescription": {"text": summaries.get(rule, rule.replace("-", " ").capitalize())}}
+        for rule in sorted({diagnostic.rule for diagnostic in diagnostics})
+    ]
+    run = {
+        "tool": {"driver": {"name": "rabbit-setup", "version": version, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "results": list(map(_result, diagnostics)),
+    }
+    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+
+
+def _result(diagnostic: Diagnostic) -> dict[str, object]:
+    text = printable(f"{diagnostic.message} {diagnostic.help}")
+    if "](" in text:
+        # SARIF reads [text](target) in a message as a link.
+        text = text.replace("[", "\\[").replace("]", "\\]")
+    result: dict[str, object] = {
+        "ruleId": diagnostic.rule,
+        "level": diagnostic.severity,
+        "message": {"text": text},
+    }
+    if diagnostic.path:
+        path = _from_here(diagnostic.path)
+        place = {
+            "artifactLocation": {
+                "uri": path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+            },
+            "region": {"startLine": diagnostic.line, "startColumn": diagnostic.column},
+        }
+        result["locations"] = [{"physicalLocation": place}]
+    return result
