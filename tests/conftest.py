@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 
 from rabbit_setup._sandbox.sandbox import HOME_VARIABLE, Sandbox
 from tests.support.brokers import RealBroker
+from tests.support.project import Project
 
 KEPT = "RABBIT_SETUP_TEST_BROKERS"
 FOLDER = "RABBIT_SETUP_TEST_RUN"
@@ -45,9 +46,9 @@ def pytest_unconfigure(config):
 def start_broker():
     """`start_broker(name, version, config=…)`: the broker of that name, started unless it runs already."""
 
-    def start(name, version="4.2", **options):
+    def start(name, version="4.2", prefix="", **options):
         sandbox = Sandbox(Path(os.environ[FOLDER], f"{name}-{version}"))
-        return RealBroker(sandbox.up(version, **options)[0], sandbox)
+        return RealBroker(sandbox.up(version, **options)[0], sandbox, prefix)
 
     return start
 
@@ -102,3 +103,13 @@ def vhost(request, unique):
                 for row in broker.get(kind, query="disable_stats=true"):
                     if row["name"].startswith(unique):
                         broker.delete(kind, row["name"])
+
+
+@pytest.fixture
+def project(tmp_path, broker, vhost):
+    return Project(tmp_path, broker, vhost)
+
+
+@pytest.fixture
+def each_project(tmp_path, each_broker, vhost):
+    return Project(tmp_path, each_broker, vhost)

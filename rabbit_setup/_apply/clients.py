@@ -19,26 +19,35 @@ def consumers_of(client: Client, queue: Key) -> str:
     def find() -> list[str]:
         rows = client.rows("consumers", queue.vhost)
         channels = (row["channel_details"] for row in rows if row["queue"]["name"] == queue.name)
-        return [channel["connection_name"] for channel in channels if channel]
+        # A quorum queue also counts as a consumer whoever holds a message from basic.get.
+        return [channel["connection_name"] for channel in channels if channel] or _with(
+            client, queue.vhost, _holds
+        )
 
     return _named(client, queue.vhost, find)
 
 
 def holders_of_messages(client: Client, vhost: str) -> str:
-    return _channels(client, vhost, lambda row: row.get("messages_unacknowledged"))
+    return _named(client, vhost, lambda: _with(client, vhost, _holds))
 
 
 def publishers_in(client: Client, vhost: str) -> str:
     """The broker does not record which channel publishes where, so these are the candidates."""
-    return _channels(client, vhost, lambda row: (row.get("message_stats") or {}).get("publish"))
+    return _named(client, vhost, lambda: _with(client, vhost, _publishes))
 
 
-def _channels(client: Client, vhost: str, is_wanted: Callable[[Row], object]) -> str:
-    def find() -> list[str]:
-        rows = filter(is_wanted, client.rows("vhosts", vhost, "channels"))
-        return [row["connection_details"]["name"] for row in rows if row.get("connection_details")]
+def _holds(channel: Row) -> object:
+    return channel.get("messages_unacknowledged")
 
-    return _named(client, vhost, find)
+
+def _publishes(channel: Row) -> object:
+    return (channel.get("message_stats") or {}).get("publish")
+
+
+def _with(client: Client, vhost: str, is_wanted: Callable[[Row], object]) -> list[str]:
+    """The connections that have such a channel."""
+    channels = filter(is_wanted, client.rows("vhosts", vhost, "channels"))
+    return [row["connection_details"]["name"] for row in channels if row.get("connection_details")]
 
 
 def _named(client: Client, vhost: str, find: Callable[[], list[str]]) -> str:

@@ -9,28 +9,30 @@ from rabbit_setup._model.located import LocatedMap
 _KEY = "queue_defaults"
 
 
-def take_overlay_defaults(overlays: list[LocatedMap]) -> dict[str, list[LocatedMap | None]]:
-    """By vhost. An overlay's defaults are laid over those of every file; None removes them."""
-    found: dict[str, list[LocatedMap | None]] = {}
-    for overlay in overlays:
-        for name, vhost in (overlay.get("vhosts") or {}).items():
-            if vhost and _KEY in vhost:
-                found.setdefault(name, []).append(vhost.pop(_KEY))
-    return found
+class QueueDefaults:
+    """An overlay's defaults are laid over those of every file, and serve the queues that it adds."""
 
+    def __init__(self, overlays: list[LocatedMap], problems: Problems) -> None:
+        self._problems = problems
+        self._of_overlays: dict[str, list[LocatedMap | None]] = {}
+        self._served: set[tuple[str, str]] = set()
+        for overlay in overlays:
+            for name, vhost in (overlay.get("vhosts") or {}).items():
+                if vhost and _KEY in vhost:
+                    self._of_overlays.setdefault(name, []).append(vhost.pop(_KEY))
 
-def apply_defaults(
-    document: LocatedMap, from_overlays: dict[str, list[LocatedMap | None]], problems: Problems
-) -> None:
-    for name, vhost in document.get("vhosts", {}).items():
-        defaults = vhost.pop(_KEY, None)
-        for overlay in from_overlays.get(name, ()):
-            defaults = overlaid(defaults, overlay) if overlay is not None else None
-        if defaults:
-            validate(defaults, vhost_shape()["properties"][_KEY], problems, is_partial=True)
+    def apply(self, document: LocatedMap, *, only_new: bool = False) -> None:
+        for name, vhost in document.get("vhosts", {}).items():
+            defaults = vhost.pop(_KEY, None)
+            for overlay in self._of_overlays.get(name, ()):
+                defaults = overlaid(defaults, overlay) if overlay is not None else None
+            if defaults:
+                validate(defaults, vhost_shape()["properties"][_KEY], self._problems, is_partial=True)
             queues = vhost.get("queues", {})
             for queue_name, queue in queues.items():
-                queues[queue_name] = _with_defaults(queue, defaults)
+                if defaults and not (only_new and (name, queue_name) in self._served):
+                    queues[queue_name] = _with_defaults(queue, defaults)
+                self._served.add((name, queue_name))
 
 
 def _with_defaults(queue: LocatedMap, defaults: LocatedMap) -> LocatedMap:

@@ -18,6 +18,7 @@ ALIAS_BUDGET = 1_000_000
 _CHARACTERS_PER_VALUE = 100
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE_KEY = "<<"
+_TOO_DEEP = (f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them.")
 
 _QUOTE_HINTS = (
     (re.compile(r"[:\[,-]\s*\*"), 'Quote a value that starts with "*", as in routing_key: "*.created".'),
@@ -108,9 +109,7 @@ class _Builder:
 
     def reach(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
-            self.refuse(
-                "too-large", event, f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them."
-            )
+            self.refuse("too-large", event, *_TOO_DEEP)
         if depth > self.deepest:
             self.deepest = depth
 
@@ -184,16 +183,19 @@ def parse(path: str, source: Source, problems: Problems) -> list[tuple[Node, Spa
 
 
 def _report_syntax(error: yaml.MarkedYAMLError, path: str, source: Source, problems: Problems) -> None:
-    marks = [
-        mark for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(source.lines)
-    ]
+    marks = filter(None, (error.problem_mark, error.context_mark))
+    spans = [Span(path, mark.line + 1, mark.column + 1) for mark in marks] or [Span(path, 1, 1)]
+    if "nesting" in (error.problem or ""):
+        # The parser looks ahead, and may reach its own limit before we see ours.
+        problems.error("too-large", spans[0], *_TOO_DEEP)
+        return
     message = f"This is not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}."
-    for mark in marks:
-        for pattern, hint in _QUOTE_HINTS:
-            if pattern.search(source.lines[mark.line][:500]):
-                problems.error("yaml-syntax", Span(path, mark.line + 1, mark.column + 1), message, hint)
-                return
-    span = Span(path, marks[0].line + 1, marks[0].column + 1) if marks else Span(path, 1, 1)
+    # A bracket that a comment left open is noticed only on the next line.
+    for span in (*spans, Span(path, max(1, spans[0].line - 1), 1)):
+        line = "".join(source.lines[span.line - 1 : span.line])[:500]
+        if hint := next((hint for pattern, hint in _QUOTE_HINTS if pattern.search(line)), None):
+            problems.error("yaml-syntax", span, message, hint)
+            return
     problems.error(
-        "yaml-syntax", span, message, "Check the indentation, quotes and brackets here and just above."
+        "yaml-syntax", spans[0], message, "Check the indentation, quotes and brackets here and above."
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from rabbit_setup._load.clusters import Connections, declare_global_parameters, declare_users
 from rabbit_setup._load.declarations import Declarations
-from rabbit_setup._load.defaults import apply_defaults, take_overlay_defaults
+from rabbit_setup._load.defaults import QueueDefaults
 from rabbit_setup._load.documents import Document, open_document
 from rabbit_setup._load.files import StrPath, find_files, read_source
 from rabbit_setup._load.ladders import expand_ladders
@@ -80,15 +80,16 @@ def _variables(documents: list[Document], given: Mapping[str, str], problems: Pr
 
 def _merge(documents: list[Document], variables: Variables, problems: Problems) -> LocatedMap:
     overlays = [document.read(variables, problems) for document in documents if document.is_overlay]
-    overlay_defaults = take_overlay_defaults(overlays)
+    defaults = QueueDefaults(overlays, problems)
     merged = LocatedMap(documents[0].root.span if documents else Span("", 1, 1))
     for document in documents:
         if not document.is_overlay:
             typed = document.read(variables, problems)
-            apply_defaults(typed, overlay_defaults, problems)
+            defaults.apply(typed)
             add(merged, typed, ROOT, problems)
     for overlay in overlays:
         merged = overlaid(merged, overlay)
+        defaults.apply(merged, only_new=True)
     return merged
 
 

@@ -113,10 +113,19 @@ def _declare_bindings(destination: Key, body: LocatedMap, found: Declarations) -
             )
         elif found.accepts_name(source, origin.at("exchange")):
             for routing_key in binding.get("routing_key", ("",)):
-                if len(routing_key.encode()) > MAX_NAME_BYTES:
-                    message = f"This routing key is longer than {MAX_NAME_BYTES} bytes."
-                    found.problems.error("invalid-name", origin.at("routing_key"), message, "Shorten it.")
+                if fault := _routing_key_fault(routing_key, binding):
+                    found.problems.error("invalid-name", origin.at("routing_key"), *fault)
                 else:
                     found.add(
                         make_binding(source, destination, routing_key, binding.get("arguments"), origin)
                     )
+
+
+def _routing_key_fault(routing_key: str, binding: LocatedMap) -> tuple[str, str] | None:
+    if len(routing_key.encode()) > MAX_NAME_BYTES:
+        return f"This routing key is longer than {MAX_NAME_BYTES} bytes.", "Shorten it."
+    if "~" in routing_key and binding.get("arguments"):
+        # Seen on 3.13.7 and 4.2.5: every list of bindings then answers 500.
+        message = 'A binding with arguments and a "~" in its key stops the broker from listing any bindings.'
+        return message, "Change the key, or drop the arguments."
+    return None

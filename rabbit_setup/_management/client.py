@@ -76,7 +76,8 @@ class Client:
         if target.token and not (target.token.isascii() and target.token.strip().isprintable()):
             raise UsageError("The token holds characters that no token has.")
         self._http = httpx.Client(
-            headers={"Accept": "application/json", "Content-Type": "application/json"},
+            # Some endpoints answer 406 to "Accept: application/json".
+            headers={"Content-Type": "application/json"},
             verify=_tls_context(target) if target.is_tls else False,
             trust_env=target.host not in ("127.0.0.1", "localhost", "::1"),
             timeout=target.timeout,

@@ -48,7 +48,7 @@ def read_cluster(client: Client) -> Cluster:
 
 def read_ports(client: Client) -> dict[str, int]:
     """By protocol. The broker tells only the monitoring and administrator tags."""
-    overview = client.get("overview", query="columns=node,listeners")
+    overview = client.get("overview", query="columns=rabbitmq_version,node,listeners")
     # The listeners of the node that answered come last, and win.
     listeners = sorted(overview.get("listeners", ()), key=lambda row: row.get("node") == overview.get("node"))
     return {row["protocol"]: row["port"] for row in listeners}
@@ -57,16 +57,21 @@ def read_ports(client: Client) -> dict[str, int]:
 def read_plugins(client: Client) -> frozenset[str] | None:
     """The enabled plugins and what they depend on, or None if the broker does not say."""
     try:
-        nodes = client.rows("nodes", query="columns=applications,enabled_plugins")
+        nodes = client.rows("nodes", query="columns=name,applications,enabled_plugins")
     except NotAllowedError:
         return None
     running = frozenset(app["name"] for node in nodes for app in node.get("applications", ()))
     return running.union(*(node.get("enabled_plugins", ()) for node in nodes)) if running else None
 
 
+def _vhost_rows(client: Client) -> list[dict[str, Any]]:
+    # A vhost that is deleted while the broker makes this list leaves a row with no name.
+    return [row for row in client.rows(VHOST.endpoint, query=VHOST.list_query) if "name" in row]
+
+
 def list_vhosts(client: Client) -> list[str]:
     """Those that the login can see. With the monitoring tag, that is more than it can enter."""
-    return [row["name"] for row in client.rows(VHOST.endpoint, query=VHOST.list_query)]
+    return [row["name"] for row in _vhost_rows(client)]
 
 
 def read_snapshot(client: Client, connection: str, cluster: Cluster, vhosts: Collection[str]) -> Snapshot:
@@ -79,7 +84,7 @@ def read_snapshot(client: Client, connection: str, cluster: Cluster, vhosts: Col
 
 def _read(client: Client, connection: str, cluster: Cluster, wanted: set[str]) -> Snapshot:
     is_administrator = cluster.grants("administrator")
-    vhost_rows = client.rows(VHOST.endpoint, query=VHOST.list_query)
+    vhost_rows = _vhost_rows(client)
     visible = {row["name"] for row in vhost_rows}
     if not is_administrator:
         in_parallel(lambda name: _check_is_absent(client, cluster, name), wanted - visible)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rabbit_setup._kinds.settings import SETTINGS
 from rabbit_setup._model.plan import Field
+from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import printable
 from rabbit_setup._model.units import format_duration, format_size
 
@@ -15,6 +16,8 @@ def masked(value: Any) -> Any:
 
 
 def value_text(value: Any, key: str = "") -> str:
+    if isinstance(value, Secret) and not (value.is_uri and value.value):
+        return printable(str(value))
     text = printable(json.dumps(value, default=str, ensure_ascii=False))
     setting = SETTINGS.get(key.removeprefix("x-"))
     if setting and type(value) is int and value >= 1000 and setting.type in ("duration", "size"):

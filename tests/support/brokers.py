@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -26,7 +26,8 @@ def eventually(probe, timeout=60, interval=0.1):
 class RealBroker:
     """One node of a sandbox. Paths are given as parts: `get("queues", vhost, name)`."""
 
-    def __init__(self, node, sandbox):
+    def __init__(self, node, sandbox, prefix=""):
+        self.prefix = prefix
         self.node = node
         self.sandbox = sandbox
         self.url = node.url
@@ -36,7 +37,7 @@ class RealBroker:
         """The decoded reply, or None for a GET or DELETE of what does not exist."""
         path = "/".join(quote(part, safe="") for part in parts)
         request = urllib.request.Request(
-            f"http://127.0.0.1:{self.node.http_port}/api/{path}?{query}",
+            f"http://127.0.0.1:{self.node.http_port}{self.prefix}/api/{path}?{query}",
             method=method,
             data=None if body is None else json.dumps(body).encode(),
             headers={
@@ -56,6 +57,13 @@ class RealBroker:
             raise
 
     def get(self, *parts, query=""):
+        # While another test deletes its vhost, a list can fail or have a row with no name.
+        for _ in range(5):
+            with suppress(urllib.error.HTTPError):
+                found = self.request("GET", *parts, query=query)
+                if parts != ("vhosts",) or all("name" in row for row in found):
+                    return found
+            time.sleep(0.2)
         return self.request("GET", *parts, query=query)
 
     def put(self, *parts, body=None):

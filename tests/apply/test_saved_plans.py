@@ -1,0 +1,146 @@
+"""`plan --out` and `apply --plan`."""
+
+import json
+
+import pytest
+
+from rabbit_setup._api.saved import parse_saved_plan
+from rabbit_setup._model.errors import RefusedError
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._plan.holding import MARKER, unfinished
+from tests.support.commands import ROOT
+from tests.support.project import allow, command
+
+FIXTURES = ROOT / "tests" / "fixtures"
+POLICY = {"pattern": "^none$", "definition": {"max-length": 5}}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return tmp_path / "plan.json"
+
+
+def apply_saved(project, saved, *flags):
+    return command("apply", "--plan", saved, "--url", project.url, "--yes", *flags)
+
+
+def test_a_saved_plan_holds_references_and_applies_without_the_files(project, saved, monkeypatch):
+    user = f"{project.vhost}-u"
+    root = {
+        "variables": {"port": 9},
+        "connections": {
+            "default": {"host": "127.0.0.1", "port": project.broker.node.http_port, "password": "${LOGIN}"}
+        },
+        "users": {user: {"password": "${PASSWORD}", "tags": "management"}},
+    }
+    upstream = {"federation-upstream": {"up": {"uri": "amqp://u:${PASSWORD}@127.0.0.1:${port}"}}}
+    project.write(root, queues={"q": {"retry": ["1s"]}}, parameters=upstream)
+    monkeypatch.setenv("LOGIN", "guest")
+    assert command("plan", project.path, "--out", saved, "--var", "PASSWORD=at-plan-time").code == 0
+    assert "at-plan-time" not in saved.read_text()
+    project.path.rename(project.path.with_suffix(".moved"))
+
+    assert "needs PASSWORD" in command("apply", "--plan", saved, "--yes").err
+    assert command("apply", "--plan", saved, "--yes", "--var", "PASSWORD=p@ss/word").code == 0
+
+    assert project.names("queues") == {"q", "q.error", "q.retry.1.1s"}
+    assert project.broker.request("GET", "whoami", login=f"{user}:p@ss/word")["name"] == user
+    live = project.broker.get("parameters", "federation-upstream", project.vhost, "up")
+    assert live["value"]["uri"] == "amqp://u:p%40ss%2Fword@127.0.0.1:9"
+
+
+@pytest.mark.parametrize("password", ["written", "${UNSET:-written}", "${in_file}", "half-${HOME}"])
+def test_a_secret_written_in_the_files_is_refused(project, saved, password):
+    project.write(
+        {"variables": {"in_file": "written"}, "users": {f"{project.vhost}-u": {"password": password}}}
+    )
+
+    result = project.run("plan", "--out", saved)
+
+    assert (result.code, "Move it into a variable" in result.err, saved.exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize(("drifted", "code"), [("p", 1), ("unrelated", 0)])
+def test_only_drift_in_what_the_plan_touches_voids_it(project, saved, drifted, code):
+    project.write(policies={"p": POLICY}).apply()
+    project.write(policies={"p": {**POLICY, "priority": 2}}, queues={"q": {}}).run("plan", "--out", saved)
+    project.broker.put("policies", project.vhost, drifted, body={**POLICY, "priority": 9})
+
+    result = apply_saved(project, saved)
+
+    assert result.code == code, result.text
+    assert project.names("queues") == (set() if code else {"q"})
+
+
+def test_a_plan_is_tied_to_its_cluster(project, saved, start_broker):
+    other = start_broker("shared", "3.13")
+    project.write().run("plan", "--out", saved)
+
+    result = command("apply", "--plan", saved, "--url", other.url, "--yes")
+
+    assert (result.code, "another cluster" in result.err, other.get("vhosts", project.vhost)) == (
+        1,
+        True,
+        None,
+    )
+    assert command("apply", "--plan", saved, "--yes").code == 64
+
+
+def test_a_saved_plan_replaces_and_prunes_under_the_same_guards(project, saved):
+    old = {"q": {"bindings": [{"exchange": "amq.topic", "routing_key": "old"}]}, "gone": {}}
+    project.write(queues=old).apply()
+    project.publish("amq.topic", "old", [b"m"])
+    project.write(owns="all", queues={"q": {"type": "quorum"}}).run("plan", "--prune", "--out", saved)
+    assert "--allow moves-messages" in apply_saved(project, saved).err
+
+    result = apply_saved(project, saved, *allow("moves-messages", "interrupts-publishers"))
+
+    assert result.code == 0, result.text
+    assert (project.names("queues"), project.bindings(), project.bodies("q")) == ({"q"}, set(), [b"m"])
+
+
+def test_format_1_opens_whole():
+    plan = parse_saved_plan(
+        (FIXTURES / "plan-format-1.json").read_bytes(), {"PASSWORD": "pw", "MQ_PASSWORD": "x"}
+    )
+
+    steps = {(step.action, step.key.kind, step.key.name): step for step in plan.changeset.steps}
+    assert {action for action, _, _ in steps} == {"create", "update", "replace", "delete"}
+    assert steps["create", "user", "mailer"].after["password"].value == "pw"
+    assert steps["replace", "queue", "orders"].hazards[0].name == "moves-messages"
+    assert plan.connections["default"].settings["password"].value == "x"
+    live = {"type": "classic", "durable": True, "auto_delete": False, "arguments": {}}
+    replacement = steps["replace", "queue", "orders"]
+    assert plan.is_unchanged(replacement, Resource(replacement.key, live))
+    assert not plan.is_unchanged(replacement, Resource(replacement.key, {**live, "durable": False}))
+
+
+def test_a_marker_of_format_1_is_resumed():
+    inbox = Key("default", "queue", "shop", "rabbit-setup.move.e217bc6ec5a6c19e.in")
+    marker = (FIXTURES / "move-marker-format-1.json").read_text()
+
+    (found,) = unfinished({inbox: Resource(inbox, {"arguments": {MARKER: marker}})}).values()
+
+    assert (found.was.key.name, found.was["type"], found.carries_messages) == ("orders", "classic", True)
+
+
+def edited(change):
+    document = json.loads((FIXTURES / "plan-format-1.json").read_text())
+    change(document)
+    return json.dumps(document).encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (lambda: b"vhosts: {}", "not JSON"),
+        (lambda: b"[" * 100_000, "not JSON"),
+        (lambda: b'{"format": 1, "changes": []}', "does not fit the schema"),
+        (lambda: edited(lambda plan: plan.update(format=2)), "newer rabbit-setup"),
+        (lambda: edited(lambda plan: plan["steps"][0].update(attributes=None)), "does not fit its kind"),
+        (lambda: edited(lambda plan: plan["steps"][0]["key"].__setitem__(0, "other")), "connection"),
+    ],
+)
+def test_what_is_no_saved_plan_is_refused(data, reason):
+    with pytest.raises(RefusedError, match=reason):
+        parse_saved_plan(data(), {})

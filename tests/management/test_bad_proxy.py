@@ -1,0 +1,98 @@
+"""Behind a proxy that misbehaves: a safe retry or a clear message, and never a false result."""
+
+import threading
+import time
+
+import pytest
+
+from rabbit_setup._management import client
+from tests.support.proxy import Proxy
+
+HTML = b"<html><body>Please sign in</body></html>"
+PASSING = {
+    "drops the request": lambda request: request.drop(),
+    "drops the answer": lambda request: request.forward() and request.drop(),
+    "502": lambda request: request.answer(502, HTML),
+    "502 after the write": lambda request: request.forward() and request.answer(502, HTML),
+    "429": lambda request: request.answer(429),
+}
+LASTING = {
+    **PASSING,
+    "stalls": lambda request: time.sleep(6) or request.drop(),
+    "HTML": lambda request: request.answer(200, HTML),
+    "HTML 404": lambda request: request.answer(404, HTML),
+    "JSON 404": lambda request: request.answer(404, b'{"error": "Object Not Found", "reason": "Not Found"}'),
+}
+
+
+@pytest.fixture(autouse=True)
+def quick_backoff(monkeypatch):
+    monkeypatch.setattr(client, "_BACKOFF_SECONDS", (0.01,) * 4)
+
+
+def write(project, key):
+    queues = {"q": {"bindings": [{"exchange": "amq.topic", "routing_key": ["kept", key]}]}}
+    return project.write(owns="all", queues=queues)
+
+
+@pytest.mark.parametrize("fault", PASSING)
+def test_a_fault_on_the_first_try_of_every_request_is_ridden_out(project, fault):
+    write(project, "old").apply()
+    failed, lock = set(), threading.Lock()
+
+    def once_each(request):
+        identity = request.command, request.path, request.body
+        with lock:
+            is_first = identity not in failed
+            failed.add(identity)
+        return is_first and PASSING[fault](request)
+
+    with Proxy(project.broker.node.http_port, once_each) as proxy:
+        project.url = proxy.url
+        write(project, "new").apply("--prune", "--allow", "interrupts-publishers")
+
+    assert project.bindings() == {("amq.topic", "q", "kept"), ("amq.topic", "q", "new")}
+
+
+@pytest.mark.parametrize("fault", LASTING)
+def test_a_list_that_cannot_be_read_is_not_taken_for_empty(project, fault):
+    write(project, "old").apply()
+
+    with Proxy(project.broker.node.http_port, lambda r: "/queues" in r.path and LASTING[fault](r)) as proxy:
+        project.url = proxy.url
+        result = project.run("apply", "--yes", "--timeout", "5s")
+
+    assert (result.code, result.out, proxy.writes) == (1, "", [])
+    assert result.err.startswith("error: ") and "<html>" not in result.err
+
+
+@pytest.mark.parametrize("fault", ["502", "stalls", "HTML", "says 201"])
+def test_a_write_that_never_arrives_is_no_success(project, fault):
+    write(project, "old").apply()
+    faults = {**LASTING, "says 201": lambda request: request.answer(201)}
+
+    with Proxy(project.broker.node.http_port, lambda r: r.command != "GET" and faults[fault](r)) as proxy:
+        project.url = proxy.url
+        result = write(project, "new").run("apply", "--yes", "--timeout", "5s")
+
+    assert result.code == 3
+    assert "Failed: 1\n  binding/" in result.err
+
+
+def test_a_read_back_tolerates_a_node_that_lags(project):
+    write(project, "old").apply()
+    stale = []
+
+    def lagging(request):
+        if request.command == "GET" and "/bindings" in request.path:
+            if not proxy.writes:
+                stale[:] = [request.forward()] * 2
+            elif stale:
+                return request.answer(*stale.pop())
+        return False
+
+    with Proxy(project.broker.node.http_port, lagging) as proxy:
+        project.url = proxy.url
+        write(project, "new").apply()
+
+    assert stale == []

@@ -1,0 +1,80 @@
+"""Bare pika clients for tests of ladders and replacements."""
+
+import threading
+import time
+
+import pika
+
+from tests.support.brokers import eventually
+
+
+def rejections(properties, queue):
+    deaths = (properties.headers or {}).get("x-death", ())
+    return sum(death["count"] for death in deaths if (death["queue"], death["reason"]) == (queue, "rejected"))
+
+
+def reject(project, queue, times):
+    """Reject that many deliveries. Returns (time, method, properties, body) for each."""
+    seen = []
+    with project.broker.channel(project.vhost) as channel:
+        for _ in range(times):
+            method, properties, body = eventually(
+                lambda: (got := channel.basic_get(queue))[0] and got, interval=0.02
+            )
+            seen.append((time.monotonic(), method, properties, body))
+            channel.basic_reject(method.delivery_tag, requeue=False)
+    return seen
+
+
+def await_count(project, queue, count):
+    eventually(lambda: project.ready(queue) == count)
+
+
+class LivePublisher(threading.Thread):
+    """Publishes numbered messages until the block ends, through broker restarts."""
+
+    def __init__(self, project, exchange, routing_key, pause=0.02):
+        super().__init__(daemon=True)
+        self.open_channel = lambda: project.broker.channel(project.vhost)
+        self.route = exchange, routing_key
+        self.pause = pause
+        self.confirmed = []
+        self.returned = 0
+        self.stopping = threading.Event()
+
+    def __enter__(self):
+        self.start()
+        eventually(lambda: self.confirmed)
+        return self
+
+    def __exit__(self, *_):
+        self.stopping.set()
+        self.join()
+
+    def run(self):
+        number = 0
+        while not self.stopping.wait(0.1):
+            try:
+                with self.open_channel() as channel:
+                    while not self.stopping.wait(self.pause):
+                        body = f"live-{(number := number + 1)}".encode()
+                        channel.basic_publish(
+                            *self.route, body, pika.BasicProperties(delivery_mode=2), mandatory=True
+                        )
+                        self.confirmed.append(body)
+            except pika.exceptions.UnroutableError:
+                self.returned += 1
+            except (pika.exceptions.AMQPError, OSError):
+                pass
+
+
+def preload(project, exchange, routing_key, count):
+    """Numbered persistent messages, in one transaction because that is quick."""
+    bodies = [f"old-{number}".encode() for number in range(count)]
+    with pika.BlockingConnection(pika.URLParameters(project.broker.amqp_url(project.vhost))) as connection:
+        channel = connection.channel()
+        channel.tx_select()
+        for body in bodies:
+            channel.basic_publish(exchange, routing_key, body, pika.BasicProperties(delivery_mode=2))
+        channel.tx_commit()
+    return bodies
