@@ -121,5 +121,5 @@ def _note_faults(inventory: Inventory, faults: Mapping[Key, str]) -> None:
         inventory.note(inventory.resources[key], f"is not carried over exactly: {fault}.", "Check it.")
     for binding in bindings_without_destination(inventory):
         kind, name = binding["destination_type"], quoted(binding["destination"])
-        predicate = f"leads to the {kind} {name}, which is not declared; it is kept as an entry of routes."
-        inventory.note(binding, predicate, f"Declare the {kind} with this binding, or remove that entry.")
+        predicate = f"leads to the {kind} {name}, which is not declared, so it counts as an expected route."
+        inventory.note(binding, predicate, f"Declare the {kind} with this binding, or remove it.")

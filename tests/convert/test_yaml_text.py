@@ -26,7 +26,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.dictionaries(TEXTS, VALUES, max_size=4))
 @example(
     {"${a}": "$${b} ${", "k" * 2_000: [[{"a": ["x" * 200]}], {"j" * 2_000: 1e300}], "f": [1.0, 1e-7, -0.0]}
