@@ -52,7 +52,8 @@ def test_the_envelope(deploy):
 
 
 def test_what_waiting_cannot_cure_raises_and_spares_other_messages(deploy, tmp_path):
-    site = deploy({"q": {}}, permission={"publish": ["in", "gone"]})
+    site = deploy({"q": {}}, {"gone": {}})
+    site.broker.delete("exchanges", site.vhost, "gone")
     refused = {
         "unroutable": ("in", "nowhere", b""),
         "missing-exchange": ("gone", "q", b""),
