@@ -192,6 +192,8 @@ def checked_argument(name: str, version: Version) -> Setting | None:
         return None
     if name.startswith(("x-consumer-", "x-delayed-retry-")):
         return replace(setting, argument_on=(QUORUM,)) if version >= _V4_3 else None
+    if name == "x-stream-filter-size-bytes" and version < _V3_13:
+        return None
     if name == "x-stream-filter-size-bytes" and version >= _V4_3:
         return replace(setting, argument_on=(STREAM,))
     if name == "x-queue-leader-locator" and version < _V4:

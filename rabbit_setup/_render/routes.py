@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import listed, printable, quoted
+from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.units import format_duration
 from rabbit_setup._render.values import value_text
 from rabbit_setup._routing.deaths import Death, Reason, journey
@@ -68,15 +68,14 @@ def _heading(router: Router, exchange: Key) -> str:
         return "the default exchange"
     if exchange_type in MATCHERS:
         return f"{exchange_type} exchange {quoted(exchange.name)}"
-    if exchange_type is None:
-        return f"exchange {quoted(exchange.name)} is not declared, so we cannot know where it routes"
-    return f"{printable(exchange_type)} exchange {quoted(exchange.name)} is a plugin's, so we cannot know where it routes"
+    why = f"has the plugin type {quoted(exchange_type)}" if exchange_type else "is not declared"
+    return f"exchange {quoted(exchange.name)} {why}, so we cannot know where it routes"
 
 
 def _hop_lines(router: Router, trace: Trace, hop: Hop) -> Iterator[str]:
     if hop.how in ("alternate", "unmatched") and hop.is_certain:
         near = _nearest(router, trace, hop)
-        nothing = "no binding matches" if hop.exchange.name else "no queue has this name"
+        nothing = "no binding matches" if trace.message.exchange.name else "no queue has this name"
         yield nothing + (f"; the nearest key is {quoted(near)}" if near is not None else "")
     if hop.destination is None:
         return
@@ -85,7 +84,8 @@ def _hop_lines(router: Router, trace: Trace, hop: Hop) -> Iterator[str]:
         reason = f", bound with {value_text(hop.binding['arguments'])}"
     elif hop.binding and router.type_of(hop.exchange) != "fanout":
         reason = f", bound on {quoted(hop.binding['routing_key'])}"
-    yield f"-> {'' if hop.is_certain else 'perhaps '}{hop.destination.kind} {quoted(hop.destination.name)}{reason}"
+    arrow = "->" if hop.is_certain else "-> perhaps"
+    yield f"{arrow} {hop.destination.kind} {quoted(hop.destination.name)}{reason}"
 
 
 def _outcome(trace: Trace) -> str:

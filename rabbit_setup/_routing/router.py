@@ -85,7 +85,7 @@ class Router:
         return self._settings[key]
 
     def alternate(self, exchange: Key) -> Key | None:
-        name = self.settings(exchange).get(ALTERNATE) if exchange.name else None
+        name = self.settings(exchange).get(ALTERNATE)
         return exchange.sibling("exchange", name) if isinstance(name, str) else None
 
     def leads_to_a_queue(self, exchange: Key) -> bool:
@@ -110,6 +110,7 @@ class Router:
 
     def hops(self, message: Message) -> Iterator[Hop]:
         """The broker visits each exchange once. Certain paths come first, so that they count."""
+        # Only a publish finds queues by name. As an alternate, the default exchange is one with no bindings.
         if not message.exchange.name:
             yield from self._by_name(message)
             return

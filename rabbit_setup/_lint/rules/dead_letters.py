@@ -123,9 +123,7 @@ def retry_through_shared_exchange(context: Context) -> Iterator[Finding]:
                         f"{quoted(trace.message.exchange.name)}, so {listed(quoted(q.name) for q in reached)} "
                         "all get each retry."
                     )
-                    cure = (
-                        "Use retry, or return through an exchange or a key that only one queue is bound with."
-                    )
+                    cure = "Use retry, or return with a key that only one queue is bound with."
                     yield Finding(context.resources[wait], harm, cure, _AT_EXCHANGE)
 
 

@@ -1,0 +1,72 @@
+# Save as .github/workflows/rabbitmq.yml, and replace OWNER with the account that hosts rabbit-setup.
+name: RabbitMQ
+on:
+  pull_request:
+    paths: ["rabbit-setup/**"]
+  push:
+    branches: [main]
+    paths: ["rabbit-setup/**"]
+  schedule:
+    - cron: "17 3 * * *"
+permissions:
+  contents: read
+concurrency: rabbitmq-${{ github.event_name }}-${{ github.ref }}
+jobs:
+  review:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v4
+      - id: review
+        uses: OWNER/rabbit-setup@v0.1.0
+        with:
+          strict: true
+      # A pull request from a fork cannot be commented on; it has the job's summary.
+      - if: github.event.pull_request.head.repo.full_name == github.repository
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.number }}
+          PLAN: ${{ steps.review.outputs.plan }}
+        run: gh pr comment "$NUMBER" --body-file "$PLAN" --edit-last --create-if-none
+
+  plan:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: OWNER/rabbit-setup@v0.1.0
+      - env:
+          RABBIT_SETUP_URL: ${{ secrets.RABBIT_SETUP_URL }}
+        run: rabbit-setup plan rabbit-setup --out plan.json --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: plan
+          path: plan.json
+
+  apply:
+    needs: plan
+    runs-on: ubuntu-latest
+    # Give this environment required reviewers, and the plan waits for them.
+    environment: production
+    steps:
+      - uses: actions/checkout@v4
+      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: actions/download-artifact@v4
+        with:
+          name: plan
+      - env:
+          RABBIT_SETUP_URL: ${{ secrets.RABBIT_SETUP_URL }}
+        run: rabbit-setup apply --plan plan.json --yes
+
+  drift:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: OWNER/rabbit-setup@v0.1.0
+      - env:
+          RABBIT_SETUP_URL: ${{ secrets.RABBIT_SETUP_URL }}
+        run: rabbit-setup plan rabbit-setup --detailed-exitcode

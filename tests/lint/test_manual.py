@@ -1,0 +1,49 @@
+"""docs/lint.md has an entry for each rule, and its examples do what they say."""
+
+import re
+
+import pytest
+
+from rabbit_setup._lint import check
+from rabbit_setup._lint.registry import all_rules
+from rabbit_setup._lint.silencers import INVALID_SILENCER, LOADING_WARNINGS
+from tests.support.commands import ROOT
+from tests.support.topologies import declared
+
+MANUAL = (ROOT / "docs/lint.md").read_text(encoding="utf-8")
+ENTRIES = dict(re.findall(r"^### `([\w-]+)`\n\n(.*?)(?=^##|\Z)", MANUAL, re.DOTALL | re.MULTILINE))
+WITH_EXAMPLES = sorted(ENTRIES.keys() - {"dead-letter-policy-conflict"})
+
+
+def example(text, label):
+    return declared(re.search(rf"```yaml\n(# {label}.*?)```", text, re.DOTALL)[1])
+
+
+def test_every_rule_has_an_entry_that_gives_its_severity():
+    assert ENTRIES.keys() == {*all_rules(), *LOADING_WARNINGS, INVALID_SILENCER}
+    for rule in all_rules().values():
+        assert ENTRIES[rule.id].lower().startswith(rule.severity), rule.id
+
+
+def test_every_id_of_loading_is_listed_and_its_warnings_can_be_silenced():
+    code = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "rabbit_setup/_load").glob("*.py"))
+    assert set(re.findall(r'problems\.warning\(\s*"([\w-]+)"', code)) == set(LOADING_WARNINGS)
+    assert [id for id in re.findall(r'problems\.error\(\s*"([\w-]+)"', code) if f"`{id}`" not in MANUAL] == []
+
+
+@pytest.mark.parametrize("rule", WITH_EXAMPLES)
+def test_the_bad_example_is_reported_at_a_line(rule):
+    found = [d for d in check(example(ENTRIES[rule], "bad")) if d.rule == rule]
+    assert found
+    assert all(d.line > 1 and d.help for d in found)
+
+
+@pytest.mark.parametrize("rule", WITH_EXAMPLES)
+def test_the_good_example_has_no_finding_at_all(rule):
+    assert check(example(ENTRIES[rule], "good")) == []
+
+
+def test_the_example_of_silencing():
+    assert check(example(MANUAL, "rabbit-setup: ignore-everywhere")) == []
+    unsilenced = check(example(MANUAL.replace("# rabbit-setup:", "# note:"), "note: ignore-everywhere"))
+    assert len({d.rule for d in unsilenced}) == 4
