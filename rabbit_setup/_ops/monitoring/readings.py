@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import DeniedError
-from rabbit_setup._amqp.requests import queue_counts
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import NotFoundError
@@ -72,7 +72,7 @@ class Readings:
 
             def count(name: str) -> None:
                 with suppress(DeniedError):
-                    self._exact[name] = _corrected(self._rows[name], *queue_counts(connection, name))
+                    self._exact[name] = _corrected(self._rows[name], *sure_counts(connection, name))
 
             in_parallel(count, wanted, _PARALLEL_DECLARES)
 

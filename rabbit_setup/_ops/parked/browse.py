@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.reader import Reader
-from rabbit_setup._amqp.requests import queue_counts
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted
@@ -46,7 +46,7 @@ def count_undisturbed(connection: Connection, source: Source) -> int:
     """Its messages, once it has no consumer: that would hide some, and two readers change the order."""
     source.require_queue()
     deadline = time.monotonic() + min(connection.timeout, _PATIENCE_SECONDS)
-    while (counts := queue_counts(connection, source.key.name)).consumers:
+    while (counts := sure_counts(connection, source.key.name)).consumers:
         if time.monotonic() > deadline:
             consumers = counted(counts.consumers, "consumer")
             raise BrokerError(f"{source} has {consumers}. Try again when nothing else is reading it.")

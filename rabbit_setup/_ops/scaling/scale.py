@@ -8,8 +8,9 @@ from pathlib import Path
 from subprocess import Popen
 
 from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import AccessRefusedError, LockedError, NotFoundError
-from rabbit_setup._amqp.requests import queue_counts, take_lock
+from rabbit_setup._amqp.requests import take_lock
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
@@ -76,7 +77,7 @@ class Scaler:
         return Slots(self._folder / digest(self._session.client.target.url, queue.vhost, queue.name))
 
     def _decide(self, connection: Connection) -> Scaling:
-        ready, consumers = queue_counts(connection, self._queue.name)
+        ready, consumers = sure_counts(connection, self._queue.name)
         running = self._slots(self._queue).running(consumers)
         scaling = Scaling(ready, running, self._workers.wanted(ready))
         scaling.to_start = max(0, scaling.wanted - running)
@@ -97,10 +98,10 @@ class Scaler:
             return workers.max
         try:
             if queue.vhost == self._queue.vhost:
-                consumers = queue_counts(connection, queue.name).consumers
+                consumers = sure_counts(connection, queue.name).consumers
             else:
                 with self._session.open_amqp(queue.vhost, "scale") as other:
-                    consumers = queue_counts(other, queue.name).consumers
+                    consumers = sure_counts(other, queue.name).consumers
         except NotFoundError:
             consumers = 0
         except BrokerError:
@@ -112,7 +113,7 @@ class Scaler:
     ) -> None:
         with suppress(BrokerError):
             while time.monotonic() < deadline:
-                ready, consumers = queue_counts(connection, self._queue.name)
+                ready, consumers = sure_counts(connection, self._queue.name)
                 codes = [process.poll() for process in processes]
                 # A command that exits 0 with work left may have started a worker elsewhere, as docker does.
                 expected = sum(code is None or (code == 0 and ready > 0) for code in codes)

@@ -1,0 +1,31 @@
+"""A queue's counts, for those who act on a zero."""
+
+import time
+
+from rabbit_setup._amqp.channel import Channel
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.errors import DeniedError
+from rabbit_setup._amqp.requests import QueueCounts
+from rabbit_setup._model.text import quoted
+
+# The broker waits this long for a quorum queue, and then answers "no messages, no consumers" in its place.
+_BROKERS_PATIENCE_SECONDS = 0.25
+
+
+def sure_counts(connection: Connection, queue: str) -> QueueCounts:
+    """As `queue_counts`, but a zero is believed only if it came too soon to be a timeout."""
+    deadline = time.monotonic() + connection.timeout
+    round_trip = connection.timeout
+    with Channel(connection) as channel:
+        while time.monotonic() < deadline:
+            start = time.monotonic()
+            reply = channel.call("queue_declare", queue=queue, passive=True)
+            answered = time.monotonic()
+            counts = QueueCounts(reply.message_count, reply.consumer_count)
+            if any(counts) or answered - start < _BROKERS_PATIENCE_SECONDS:
+                return counts
+            channel.call("basic_qos", prefetch_count=0)
+            round_trip = min(round_trip, time.monotonic() - answered)
+            if answered - start < 1.5 * round_trip:  # the network alone explains it
+                return counts
+    raise DeniedError(f"{quoted(queue)} is too busy to say how many messages it holds.")
