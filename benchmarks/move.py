@@ -3,7 +3,6 @@
 python benchmarks/move.py
 """
 
-import sys
 import time
 import warnings
 from contextlib import ExitStack
@@ -79,10 +78,8 @@ def main():
         ("Holding to quorum", refilling, "quorum"),
     ):
         print(f"| {label} | {rate:,.0f} | {bare[source]:,.0f} | {rate / bare[source]:.2f} | 0.5 |")
-    print(
-        f"\nQuorum to classic, the whole command: {cost.seconds:.0f} s, {cost.megabytes:.0f} MB (target: 150 MB)"
-    )
+    print(f"\nQuorum to classic, the whole command: {cost.megabytes:.0f} MB (target: 150 MB)")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

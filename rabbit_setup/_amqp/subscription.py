@@ -110,7 +110,8 @@ class Subscription:
 
     def _on_cancel(self, _: object) -> None:
         self._cancellation = NotFoundError(
-            f"The broker cancelled the consumer of {quoted(self.queue)}; the queue may have been deleted."
+            f"The broker cancelled the consumer of {quoted(self.queue)}. "
+            "The queue may have been deleted, or a message held past the consumer timeout."
         )
         self._connection.call_soon(self._flush_acks)
         self._channel.close_soon()

@@ -7,11 +7,12 @@ from rabbit_setup._apply.access import Access
 from rabbit_setup._apply.census import Census
 from rabbit_setup._apply.executor import vhosts_granted_soon
 from rabbit_setup._apply.journal import Progress
+from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._lint import check
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.reader import read_plugins
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.diagnostic import Diagnostic, in_file_order
+from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
 from rabbit_setup._model.errors import RefusedError, UsageError
 from rabbit_setup._model.plan import Changeset, Step
 from rabbit_setup._model.resource import Key
@@ -96,6 +97,7 @@ def _plan_cluster(
         skipped = {} if goal.sandbox_ports is None else outside_links(declared.resources, goal.sandbox_ports)
         draft = draft_changes(declared, snapshot, skipped, prune=goal.prune)
         draft.diagnostics += _lint_against(declared, snapshot, draft.steps)
+        draft.diagnostics += _without_leader(declared, snapshot, session)
 
     assessment = Assessment(draft.steps, snapshot)
     counted, to_prove = assessment.queues_to_count()
@@ -115,6 +117,21 @@ def _plan_cluster(
 def obstacles(session: Session, steps: Sequence[Step], snapshot: Snapshot) -> list[Diagnostic]:
     plugins = read_plugins(session.client) if any(map(plugin_for, steps)) else None
     return broker_obstacles(steps, snapshot, plugins)
+
+
+def _without_leader(declared: Declared, snapshot: Snapshot, session: Session) -> list[Diagnostic]:
+    queues = [
+        key for key, live in snapshot.resources.items() if is_quorum(live) and key in declared.resources
+    ]
+    cure = (
+        "Bring its nodes back. If one was lost while the queue was being declared, it never gets a leader: "
+        "destroy it with --only, and apply again."
+    )
+    message = "The quorum queue {} has no leader, and takes no message."
+    return [
+        diagnose("queue-without-leader", None, message.format(key.address()), cure, severity="warning")
+        for key in session.leaderless(queues)
+    ]
 
 
 def _lint_against(declared: Declared, snapshot: Snapshot, steps: Sequence[Step]) -> list[Diagnostic]:

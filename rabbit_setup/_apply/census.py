@@ -14,7 +14,7 @@ from rabbit_setup._model.snapshot import Load
 QUIET_SECONDS = 10.5
 """A quorum queue's statistics can be 10 s old."""
 _PATIENCE_SECONDS = 25
-_STATISTICS = "columns=name,messages,messages_unacknowledged,messages_dlx,consumers,message_stats.publish"
+_STATISTICS = "columns=name,consumers,messages,messages_unacknowledged,messages_dlx,messages_delayed,message_stats.publish"
 _TOTALS = "disable_stats=true&enable_queue_totals=true&columns=name,messages,messages_unacknowledged"
 
 Row = dict[str, Any]
@@ -81,7 +81,8 @@ class Census:
         ready, consumers = self._declare_passively(queue.key)
         load = Load(
             messages=statistics.get("messages"),
-            unacknowledged=statistics.get("messages_unacknowledged"),
+            # RabbitMQ 4.3 holds a delayed retry out of reach, like a message that a consumer has.
+            unacknowledged=statistics.get("messages_unacknowledged") or statistics.get("messages_delayed"),
             consumers=statistics.get("consumers") if consumers is None else consumers,
             kept_dead_letters=statistics.get("messages_dlx", 0) if "messages" in statistics else None,
             no_amqp=self._no_amqp.get(queue.key.vhost),

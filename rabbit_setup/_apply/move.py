@@ -37,6 +37,7 @@ _IN_FLIGHT_SECONDS = 1
 """How long a message that was routed before an unbind may take to arrive."""
 _NEARLY_EMPTY = 100
 _ROUNDS = 5
+_LAST_ROUNDS = 30
 
 # A queue that is declared while a policy is being written can miss its own policy.
 _DECLARING = threading.Lock()
@@ -213,11 +214,16 @@ class QueueMove:
             if refill(holding.inbox) < _NEARLY_EMPTY:
                 break
         self._rebind(holding.inbox, self._key)
-        while True:
+        for _ in range(_LAST_ROUNDS):
             time.sleep(_IN_FLIGHT_SECONDS)
-            if not refill(holding.backlog) + refill(holding.inbox):
-                break
-        self._remove_holding()
+            moved = refill(holding.backlog) + refill(holding.inbox)
+            # A quorum queue that is slow to answer reports a count of 0. Asking for a message is exact.
+            if not moved and not any(
+                self._client.peek(k.vhost, k.name) for k in (holding.backlog, holding.inbox)
+            ):
+                self._remove_holding()
+                return
+        raise BrokerError(f"The holding queues of {self._name} are not empty yet. Apply again to finish.")
 
     def _is_step(self, exchange: str) -> bool:
         step = parse_step_exchange(exchange)

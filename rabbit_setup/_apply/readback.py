@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 
+from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key, Resource, Resources
@@ -25,6 +26,10 @@ def discrepancies(session: Session, steps: Sequence[Step], kept: Collection[Reso
         found = {step.key: fault for step in steps if (fault := _fault(step, live))}
         found |= {step.key: "its replacement is not finished" for step in steps if step.key in under_way}
         found |= {resource.key: "it was not restored" for resource in kept if resource.key not in live}
+        written = [
+            step.key for step in steps if step.after and step.key in live and is_quorum(live[step.key])
+        ]
+        found |= dict.fromkeys(session.leaderless(written), "it has no leader, and takes no message")
         if not found:
             break
         time.sleep(pause)

@@ -26,7 +26,7 @@ class SaveOptions:
             "--output", "-o", metavar="FILE|DIR", help="Write here. A folder gets a file per vhost."
         ),
     ] = None
-    force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Overwrite files that exist.")] = False
     with_secrets: Annotated[
         bool, typer.Option("--with-secrets", help="Keep password hashes and the passwords in URIs.")
     ] = False
@@ -40,7 +40,7 @@ class SaveOptions:
         return path if path.is_dir() or is_new_folder else None
 
     def save_draft(self, draft: "Draft", remarks: Iterable[str] = (), beside: Iterable[str] = ()) -> None:
-        """`beside` are the files that the draft adds to, which not even --force may replace."""
+        """`beside` are the files that the draft adds to, which not even --overwrite may replace."""
         from rabbit_setup._convert.folder import as_files
 
         if folder := self.folder:
@@ -68,9 +68,9 @@ class SaveOptions:
             raise UsageError(
                 f"The result adds to {listed(inputs)} and cannot replace it. Give -o a new file."
             )
-        if not self.force and (taken := [printable(str(path)) for path in files if os.path.lexists(path)]):
+        if not self.overwrite and (taken := [printable(str(path)) for path in files if os.path.lexists(path)]):
             raise RabbitSetupError(
-                f"Nothing was written, since this exists: {listed(taken)}. Add --force to overwrite."
+                f"Nothing was written, since this exists: {listed(taken)}. Add --overwrite to overwrite."
             )
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.resource import Key, Resource, secrets_in, split_name
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
+from rabbit_setup._model.version import NEWEST
 
 _SALT_BYTES = 4
 _SECTIONS = (
@@ -57,7 +58,9 @@ def check_bootable(declared: Declared, *, with_secrets: bool) -> Problems:
             message = f"The {what} has a secret, which definitions hold in clear."
             problems.error(NOT_CARRIED, span, message, "Add --with-secrets, or remove it with --overlay.")
         for needed in kind.needs(resource):
-            is_optional = _is_built_in(needed) or (key.kind, needed.kind) == ("topic_permission", "exchange")
+            # Before 4.3, a topic permission may name a missing exchange.
+            is_lenient = (declared.rabbitmq or NEWEST) < (4, 3) and key.kind == "topic_permission"
+            is_optional = _is_built_in(needed) or (is_lenient and needed.kind == "exchange")
             if needed not in declared.resources and not is_optional:
                 message = f"A broker will not boot: the {what} needs the {needed.kind} {quoted(needed.name)}."
                 problems.error(NOT_CARRIED, span, message, "Declare it, or add the file that does.")

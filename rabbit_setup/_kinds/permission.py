@@ -55,7 +55,7 @@ class TopicPermissionKind(Kind):
         return (self.section, *split_name(key.name))
 
     def needs(self, resource: Resource) -> Iterable[Key]:
-        """It may name a missing exchange, but RabbitMQ 4 deletes it with its exchange."""
+        """Before 4.3 it may name a missing exchange, but RabbitMQ 4 deletes it with its exchange."""
         user, exchange = split_name(resource.key.name)
         return [user_key(resource.key.connection, user), resource.key.sibling("exchange", exchange)]
 

@@ -6,6 +6,10 @@ TYPE_ARGUMENT = "x-queue-type"
 CLASSIC, QUORUM, STREAM = QUEUE_TYPES = ("classic", "quorum", "stream")
 
 
+def is_quorum(resource: Resource) -> bool:
+    return resource.key.kind == "queue" and resource.attributes.get("type") == QUORUM
+
+
 def _without_type(arguments: Attributes) -> Attributes:
     """Some versions add this argument and some do not, so the type is an attribute and nothing else."""
     return (

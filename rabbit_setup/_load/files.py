@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rabbit_setup._load.problems import Problems
+from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Source
 
@@ -48,7 +49,7 @@ def _leads_back(folder: Path) -> bool:
 
 
 def _report(error: OSError, problems: Problems) -> None:
-    message = f"Cannot read {quoted(str(error.filename))}: {error.strerror}."
+    message = f"Cannot read {quoted(redact(str(error.filename)))}: {error.strerror}."
     problems.error("unreadable-file", None, message, "Check the path and its permissions.")
 
 

@@ -103,6 +103,11 @@ class Reader:
             if key is _FAULTY or not self._is_new(key, span, entries):
                 continue
             inner = shape["additionalProperties"] if properties is None else properties.get(key)
+            if inner is None and "password" in (properties or ()) and child == Scalar(""):
+                # It may be a password, or the rest of one after a comma, so the message leaves it out.
+                cure = "Put a space after a key's colon, and quote a value that holds a comma."
+                self._problems.error("unknown-key", span, "This is not a key with a value.", cure)
+                continue
             if inner is None:
                 entries.put(key, "", span)  # for the validator to report
                 continue

@@ -104,9 +104,15 @@ class Client:
             raise failures.not_the_api(self.target, 200)
         return rows
 
-    def health(self, check: str) -> dict[str, Any]:
+    def peek(self, vhost: str, queue: str) -> bool:
+        """Whether the queue has a ready message. If it has, this counts as a delivery of it."""
+        asked = {"count": 1, "ackmode": "ack_requeue_true", "encoding": "base64", "truncate": 1}
+        reply = self._exchange(Request("POST", ("queues", vhost, queue, "get"), asked))
+        return reply.content.strip() != b"[]"
+
+    def health(self, *check: str) -> dict[str, Any]:
         """The result of a health check. A failed one has status 503, and is an answer like any other."""
-        reply = self._exchange(Request("GET", ("health", "checks", check)), expected=503)
+        reply = self._exchange(Request("GET", ("health", "checks", *check)), expected=503)
         try:
             return dict(json.loads(reply.content))
         except (ValueError, TypeError):

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import ssl
 from typing import Any
 
@@ -81,11 +82,11 @@ def from_reply(reply: httpx.Response, target: Target, secrets: list[str]) -> Bro
         code, reason = body["error"], html.unescape(_as_text(body.get("reason", "")))
     except (ValueError, TypeError, KeyError):
         code, reason = None, ""
-    # Erlang breaks long values over lines and escapes them, so a search for the secret cannot be trusted.
-    if secrets and "<<" in reason:
-        reason = reason[: reason.index("<<")] + MASK
     for secret in filter(None, secrets):
         reason = reason.replace(secret, MASK)
+    # An Erlang term can hold any piece of a secret, escaped or broken over lines, so none is shown.
+    if secrets:
+        reason = re.sub(r"(<<|[{\[]).*", MASK, reason, flags=re.DOTALL)
     reason = printable(redact(" ".join(reason.split()))[:_LONGEST_REASON])
     status = reply.status_code
     if status == 401 and (code == "not_authorised" or "management user" in reason):
@@ -100,6 +101,9 @@ def from_reply(reply: httpx.Response, target: Target, secrets: list[str]) -> Bro
         return LoginError(
             f"{target.url} refused the login of {_login(target)}. {what}{'' if target.token else note}"
         )
+    if (status, code, reason) == (404, "not_found", "Not Found"):
+        # From 4.2.9 and 4.3.3, this is how a vhost that the login may not enter is refused.
+        return NotAllowedError(f"{_login(target)} has no permission in this vhost, or it does not exist.")
     if status == 404 and code is not None:
         return NotFoundError(f"The broker did not find it: {reason}")
     if code is not None and status < 500:

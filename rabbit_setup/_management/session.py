@@ -5,11 +5,13 @@ from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._management.failures import NotAllowedError, NotFoundError
 from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot
 from rabbit_setup._management.target import Target
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Key
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import quoted
 
@@ -47,6 +49,25 @@ class Session:
 
     def snapshot(self, vhosts: Collection[str]) -> Snapshot:
         return read_snapshot(self.client, self.connection, self.cluster, vhosts)
+
+    def leaderless(self, queues: Collection[Key]) -> list[Key]:
+        """Those that are listed like any other but take no message. Brokers before 4.1 do not say."""
+        vhosts = {key.vhost for key in queues}
+        if self.cluster.version < (4, 1) or not vhosts:
+            return []
+        is_many = len(vhosts) > 1 and self.cluster.grants("administrator")
+        scopes = [("all-vhosts",)] if is_many else [("vhost", vhost) for vhost in vhosts]
+
+        def check(scope: tuple[str, ...]) -> list[dict[str, str]]:
+            try:
+                return list(
+                    self.client.health("quorum-queues-without-elected-leaders", *scope).get("queues", ())
+                )
+            except (NotAllowedError, NotFoundError):
+                return []
+
+        found = {(row["virtual_host"], row["name"]) for rows in in_parallel(check, scopes) for row in rows}
+        return [key for key in queues if (key.vhost, key.name) in found]
 
     def open_amqp(self, vhost: str, purpose: str) -> "Connection":
         """Raises BrokerError if there is no access, or if the address leads to another cluster."""

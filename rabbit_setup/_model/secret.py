@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 MASK = "***"
 
-# Greedy up to the last "@", since people leave "@" and "/" unescaped in passwords.
-_URI_PASSWORD = re.compile(r"(://[^:/@\s]{0,256}:)\S{1,4096}@")
+# Greedy up to the last "@", since people leave "@" and "/" unescaped in passwords. A URL that was
+# taken for a path has one slash left.
+_URI_PASSWORD = re.compile(r"(://?[^:/@\s]{0,256}:)\S{1,4096}@")
 _QUERY_SECRET = re.compile(r"([?&][\w-]{0,32}(?:password|secret|token)=)[^&\s]+", re.IGNORECASE)
 _WHOLE_URI_PASSWORD = re.compile(r"\A(\s*(?:[\w+.-]+://)?[^:/]*:)(?!//).+@", re.DOTALL)
 

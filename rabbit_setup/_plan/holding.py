@@ -15,7 +15,7 @@ from rabbit_setup._routing.shorthands import keeping_queue
 
 MARKER = "x-rabbit-setup-move"
 _MARKER_FORMAT = 1
-_HARMFUL_KEYS = ("message-ttl", "expires", "max-length", "delivery-limit", "federation-")
+_HARMFUL_KEYS = ("message-ttl", "expires", "max-length", "delivery-limit", "delayed-retry-", "federation-")
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,11 @@ from rabbit_setup._model.topology import Source
 _WIDTH = 120
 _SEARCHED = 2_000
 _WORD = re.compile(r"[A-Za-z_-]+")
-_SECRET_WORD = re.compile(r"pass|pwd|secret|token|credential|api.?key|hash(?![a-z-])", re.IGNORECASE)
-_ONLY_VARIABLES = re.compile(r"""["']?\s*:\s*["']?(?:\$\{[\w.-]+\})+["']?\s*(?=$|[,}])""")
-_LOGIN_IN_URI = re.compile(r"(://[^:/@]{0,256}:).{0,4096}@")
+_SECRET_WORD = re.compile(
+    r"variables|pass|pwd|secret|token|credential|api.?key|hash(?![a-z-])", re.IGNORECASE
+)
+_ONLY_VARIABLES = re.compile(r"""["']?\s*:\s*["']?(?:\$\{[\w.-]+\})*["']?\s*(?=$|[,}])""")
+_LOGIN_IN_URI = re.compile(r"(://[^:/@]{0,256}:|\w:(?![\s/]))\S.{0,2000}@")
 
 
 def _is_secret_key(word: str) -> bool:
@@ -31,12 +33,12 @@ def _masked(line: str) -> str:
 
 
 def _continues_a_secret(lines: list[str], index: int) -> bool:
-    """Whether the line is indented under a secret's key, or under `variables`, where any value may be one."""
+    """Whether the line is under a secret's key or `variables`, or gives a user a value that is no map."""
     indent = len(lines[index]) - len(lines[index].lstrip())
     for line in reversed(lines[max(0, index - 200) : index]):
         if line.strip() and len(line) - len(line.lstrip()) < indent:
             key = line.strip().partition(":")[0][:60]
-            return key == "variables" or _is_secret_key(key)
+            return _is_secret_key(key) or (key == "users" and "{" not in lines[index])
     return False
 
 

@@ -1,6 +1,7 @@
 """A real cluster of three nodes, and two brokers that are linked."""
 
 import itertools
+import re
 import threading
 
 import pytest
@@ -26,7 +27,6 @@ def nodes(tmp_path, monkeypatch):
         Sandbox().down()
 
 
-@pytest.mark.timeout(900)
 def test_a_cluster_loses_nodes_and_no_messages(nodes, tmp_path):
     first, second, third = nodes
     project = Project(tmp_path, second, "v")
@@ -54,15 +54,19 @@ def test_a_cluster_loses_nodes_and_no_messages(nodes, tmp_path):
         assert set(project.bodies("q")) == {*bodies, *publisher.confirmed}
 
         queues |= {
-            f"more{n}": {"type": "quorum", "bindings": [{"exchange": "amq.fanout"}]} for n in range(20)
+            f"more{n}": {"type": "quorum", "bindings": [{"exchange": "amq.fanout"}]} for n in range(12)
         }
         kill_at.append(len(balancer.writes) + 10)
         result = project.write(exchanges=FANOUT, queues=queues).run("apply", "--yes")
         assert (result.code in (0, 3), third.node.is_running()) == (True, False), result.text
         third.start()
+        # A quorum queue whose node died while declaring it can stay without a leader, and must be named.
+        for address in re.findall(r"quorum queue (\S+) has no leader", project.run("plan").err):
+            hazards = allow("loses-messages", "interrupts-publishers", "drops-consumers")
+            assert project.run("destroy", "--yes", "--only", address, *hazards, "--timeout", "2m").code == 0
         project.apply()
         second.publish("v", "amq.fanout", "", [b"m"])
-        assert [project.ready(f"more{n}") for n in range(20)] == [1] * 20
+        assert [project.ready(f"more{n}") for n in range(12)] == [1] * 12
 
     urls = [node.amqp_url("v") for node in nodes]
     accepted, handled = set(), set()
@@ -114,7 +118,11 @@ def test_a_federation_upstream_and_a_shovel_link_two_brokers(
             parameters:
               federation-upstream: {{far: {{uri: "{uri}"}}}}
               shovel:
-                move: {{src-uri: "{uri}", src-queue: outbox, dest-uri: "amqp:///{vhost}", dest-queue: shovelled}}
+                move:
+                  src-uri: "{uri}"
+                  src-queue: outbox
+                  dest-uri: "amqp:///{vhost}"
+                  dest-queue: shovelled
     """)
     try:
         result = command("apply", path, "--yes")

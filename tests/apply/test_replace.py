@@ -10,6 +10,8 @@ import pika
 import pytest
 
 from rabbit_setup import Broker, PartialApplyError, RefusedError, load
+from rabbit_setup._amqp import requests
+from rabbit_setup._apply import move
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND, ROOT
 from tests.support.ladders import LivePublisher, await_count, preload, reject, rejections
@@ -248,6 +250,25 @@ def test_a_publisher_on_the_default_exchange_stops_it_and_loses_nothing(each_pro
     assert "through the default exchange" in text
     assert 'user "guest" at 127.0.0.1' in text
     assert len(project.bodies("q")) >= len(direct.confirmed) + len(routed.confirmed)
+
+
+def test_a_holding_queue_that_wrongly_counts_0_is_not_deleted(project, monkeypatch):
+    with_queue(project).apply()
+    bodies = preload(project, "x", "k", 20)
+    lies = iter(range(12))
+
+    def slow_to_answer(real):
+        def count(connection, queue):
+            is_wrong = queue.endswith(".backlog") and next(lies, None) is not None
+            return requests.QueueCounts(0, 0) if is_wrong else real(connection, queue)
+
+        return count
+
+    for module in (move, requests):
+        monkeypatch.setattr(module, "queue_counts", slow_to_answer(module.queue_counts))
+    with_queue(project, type="quorum").apply(*MOVE)
+
+    assert project.bodies("q") == bodies
 
 
 def test_a_second_apply_cannot_move_the_same_queue(project):

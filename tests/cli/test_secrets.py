@@ -132,4 +132,6 @@ def test_no_secret_is_printed_logged_or_saved(project, tmp_path, monkeypatch, ca
         str(file): file.read_bytes().decode(errors="replace") for file in out.rglob("*") if file.is_file()
     }
     assert len(seen) > 130
-    assert {where: text for where, text in seen.items() if MARK in text or stored_hash in text} == {}
+    lines = [(where, line) for where, text in seen.items() for line in text.splitlines()]
+    leaks = [f"{where}: {line[:300]}" for where, line in lines if MARK in line or stored_hash in line]
+    assert not leaks, "\n".join(leaks)

@@ -198,7 +198,7 @@ vhosts:
     assert "t.yml:7:" in result.err
     assert 'destination: {exchange: amq.topic, routing_key: "#"}' in result.err
     assert changes(broker.url, files, write("drift.yml", result.out)) == []
-    assert "adds to t.yml and cannot replace it" in cli(*export, "-o", files, "--force").err
+    assert "adds to t.yml and cannot replace it" in cli(*export, "-o", files, "--overwrite").err
 
 
 def test_a_topology_is_copied_from_3_13_to_4_2(start_broker, broker, vhost, cli, write, objects_of, wipe):

@@ -52,10 +52,10 @@ def test_nothing_is_overwritten_unasked(cli, write, tmp_path, output, file):
 
     refused = cli("convert", DEFINITIONS, "-o", output)
     assert refused.code == 1
-    assert "--force" in refused.err
+    assert "--overwrite" in refused.err
     assert {path.read_text() for path in tmp_path.rglob("*.yml")} == {"mine"}
 
-    assert cli("convert", DEFINITIONS, "-o", output, "--force").code == 0
+    assert cli("convert", DEFINITIONS, "-o", output, "--overwrite").code == 0
     assert load(output) == load(FIXTURES / "export-1.yml")
 
 
@@ -66,5 +66,5 @@ def test_other_files_in_the_folder_are_pointed_out(cli, write):
 
 def test_secrets_are_saved_for_the_owner_alone(cli, write, tmp_path):
     (tmp_path / write("t.yml", "")).chmod(0o644)
-    assert cli("convert", DEFINITIONS, "--with-secrets", "-o", "t.yml", "--force").code == 0
+    assert cli("convert", DEFINITIONS, "--with-secrets", "-o", "t.yml", "--overwrite").code == 0
     assert stat.S_IMODE((tmp_path / "t.yml").stat().st_mode) == 0o600

@@ -1,5 +1,6 @@
 """Behind a proxy that misbehaves: a safe retry or a clear message, and never a false result."""
 
+import json
 import threading
 import time
 
@@ -77,6 +78,20 @@ def test_a_write_that_never_arrives_is_no_success(project, fault):
 
     assert result.code == 3
     assert "Failed: 1\n  binding/" in result.err
+
+
+def test_a_new_quorum_queue_that_has_no_leader_is_no_success(project):
+    failed = {"status": "failed", "queues": [{"name": "q", "virtual_host": project.vhost}]}
+
+    def no_leader(request):
+        return "elected-leaders" in request.path and request.answer(503, json.dumps(failed).encode())
+
+    with Proxy(project.broker.node.http_port, no_leader) as proxy:
+        project.url = proxy.url
+        result = project.write(queues={"q": {"type": "quorum"}}).run("apply", "--yes")
+
+        assert (result.code, "it has no leader" in result.err) == (3, True)
+        assert [found["rule"] for found in project.plan()["diagnostics"]] == ["queue-without-leader"]
 
 
 def test_a_read_back_tolerates_a_node_that_lags(project):

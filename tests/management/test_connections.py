@@ -185,6 +185,14 @@ def test_an_answer_that_is_no_list_is_never_an_empty_one(reply):
 
 
 @respx.mock
+def test_a_newer_brokers_404_for_a_forbidden_vhost_is_not_taken_for_done():
+    respx.delete(f"{MOCK}/api/queues/v/q").respond(404, json={"error": "not_found", "reason": "Not Found"})
+
+    with pytest.raises(BrokerError, match="no permission"):
+        mocked_client().send(Request("DELETE", ("queues", "v", "q")))
+
+
+@respx.mock
 @pytest.mark.parametrize("name", [".", "..", ""])
 def test_a_name_that_would_reach_the_parent_is_never_sent(name):
     with pytest.raises(BrokerError, match="No URL"):
