@@ -2,8 +2,6 @@
 # What the teams share. Lint and plan the whole folder, and add
 # `--overlay examples/company-production.yml` for production, which also gives the users their passwords.
 rabbitmq: "4.2"
-budgets:
-  shop-database: {limit: 200, reserved: 20}
 vhosts:
   shop:
     description: Orders, payments and shipping

@@ -1,5 +1,7 @@
 # yaml-language-server: $schema=../../schemas/topology.schema.json
 # Warehouses and carriers. This team can plan and apply its file alone.
+budgets:
+  shop-database: {limit: 200, reserved: 20}  # the files that use it must agree
 users:
   shop-warehouse: {}
   shop-carriers: {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from rabbit_setup._lint.context import Context
 from rabbit_setup._lint.registry import Finding, Rule, all_rules
 from rabbit_setup._lint.silencers import Silencers
-from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
+from rabbit_setup._model.diagnostic import Diagnostic, Severity, diagnose, in_file_order
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resources
 from rabbit_setup._model.text import counted
@@ -41,5 +41,7 @@ def _merged(rule: Rule, findings: Iterable[Finding]) -> Iterator[Diagnostic]:
         others = len({finding.message for finding in group}) - 1
         more = f" This line gives {counted(others, 'more such finding')}." if others else ""
         subjects = tuple(key for finding in group for key in finding.subjects)
-        severity = "error" if any((f.severity or rule.severity) == "error" for f in group) else "warning"
+        severity: Severity = (
+            rule.severity if any(finding.severity is None for finding in group) else "warning"
+        )
         yield diagnose(rule.id, span, group[0].message + more, help, severity=severity, subjects=subjects)

@@ -17,7 +17,7 @@ from rabbit_setup._plan import limits
 from rabbit_setup._plan.diff import compare, deletion
 from rabbit_setup._plan.draft import finish_deletions
 from rabbit_setup._plan.ladders import is_error_part, is_way_back
-from rabbit_setup._routing.messages import examples, route_message
+from rabbit_setup._routing.messages import examples, has_wildcard, route_message
 from rabbit_setup._routing.patterns import permits
 from rabbit_setup._routing.policies import POLICY_KINDS, type_of
 from rabbit_setup._routing.router import Router
@@ -138,7 +138,7 @@ class _Outlook:
         binding, queue = step.resource, destination_of(step.resource)
         messages = examples(binding, self._before.type_of(source_of(binding)))
         if queue.kind == "queue" and any(queue not in self._after.reachable(message) for message in messages):
-            yield f"{quoted(queue.name)} no longer gets all that matches {_key_of(binding)}."
+            yield f"{quoted(queue.name)} no longer gets {_key_of(binding)}."
 
     def lost_routes(self) -> Iterator[Diagnostic]:
         """The keys under the old `routes` are what applications really publish."""
@@ -157,6 +157,8 @@ class _Outlook:
 
 
 def _key_of(binding: Resource) -> str:
+    if has_wildcard(binding["routing_key"]):
+        return f"some keys that match {quoted(binding['routing_key'])}"
     if binding["routing_key"]:
         return f"the key {quoted(binding['routing_key'])}"
     return f"what went to {quoted(binding['destination'])}"

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterable
 from functools import lru_cache
 
+from rabbit_setup._routing.backtracking import careful_search
+
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -85,7 +87,10 @@ def is_too_long(pattern: str) -> bool:
 def matches(pattern: str, name: str) -> bool:
     """False also where the pattern cannot be read; ask `compiled` to tell the two apart."""
     expression = compiled(pattern)
-    return expression is not None and expression.search(name.encode()) is not None
+    if expression is None:
+        return False
+    search = careful_search(expression.pattern) or expression.search
+    return bool(search(name.encode()))
 
 
 def permits(pattern: str, name: str) -> bool:

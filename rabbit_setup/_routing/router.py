@@ -3,16 +3,17 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
-from rabbit_setup._kinds.binding import destination_of, source_of
+from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.version import Version
 from rabbit_setup._routing.matchers import MATCHERS, Matcher
 from rabbit_setup._routing.messages import Message
-from rabbit_setup._routing.policies import Policies
+from rabbit_setup._routing.policies import POLICY_KINDS, Policies
 
 
 class Hop(NamedTuple):
@@ -53,21 +54,38 @@ class Router:
     def __init__(self, resources: Resources, version: Version) -> None:
         self.resources = resources
         self.version = version
-        self.policies = Policies(resources.values(), version)
-        self._outbound: dict[Key, list[Resource]] = defaultdict(list)
-        self._inbound: dict[Key, list[Resource]] = defaultdict(list)
-        for key, resource in resources.items():
-            if key.kind == "binding":
-                self._outbound[source_of(resource)].append(resource)
-                self._inbound[destination_of(resource)].append(resource)
+        self._indexes: dict[tuple[str, str, str], dict[str, list[Resource]]] = {}
         self._matchers: dict[Key, Matcher] = {}
         self._settings: dict[Key, dict[str, Any]] = {}
 
+    @cached_property
+    def policies(self) -> Policies:
+        return Policies((r for key, r in self.resources.items() if key.kind in POLICY_KINDS), self.version)
+
+    @cached_property
+    def _bindings(self) -> dict[tuple[str, str], list[Resource]]:
+        """By connection and vhost."""
+        found = defaultdict(list)
+        for key, resource in self.resources.items():
+            if key.kind == "binding":
+                found[key.connection, key.vhost].append(resource)
+        return found
+
+    def _index(self, end: Key, attribute: str) -> dict[str, list[Resource]]:
+        """A vhost's bindings by the name of one end."""
+        place = (end.connection, end.vhost, attribute)
+        if place not in self._indexes:
+            index = self._indexes[place] = defaultdict(list)
+            for binding in self._bindings.get(place[:2], ()):
+                index[binding.attributes[attribute]].append(binding)
+        return self._indexes[place]
+
     def bindings_from(self, exchange: Key) -> Sequence[Resource]:
-        return self._outbound.get(exchange, ())
+        return self._index(exchange, "source").get(exchange.name, ()) if exchange.kind == "exchange" else ()
 
     def bindings_to(self, destination: Key) -> Sequence[Resource]:
-        return self._inbound.get(destination, ())
+        by_name = self._index(destination, "destination").get(destination.name, ())
+        return [binding for binding in by_name if binding["destination_type"] == destination.kind]
 
     def find(self, key: Key) -> Resource | None:
         return find(self.resources, key)

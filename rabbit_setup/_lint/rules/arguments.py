@@ -1,6 +1,6 @@
 """The arguments of queues and exchanges."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from rabbit_setup._kinds.exchange import ALTERNATE
@@ -18,7 +18,7 @@ from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.text import closest, quoted
 from rabbit_setup._routing.policies import type_of
 
-_MEANT_FOR = {"queue": QUEUE_ARGUMENTS, "exchange": EXCHANGE_ARGUMENT_TYPES}
+_MEANT_FOR: dict[str, Collection[str]] = {"queue": QUEUE_ARGUMENTS, "exchange": EXCHANGE_ARGUMENT_TYPES}
 # Custom arguments are welcome, so only a near miss counts.
 _SIMILARITY = 0.85
 

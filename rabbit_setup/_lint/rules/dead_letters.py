@@ -120,8 +120,8 @@ def retry_through_shared_exchange(context: Context) -> Iterator[Finding]:
                     reported.add(wait)
                     harm = (
                         f"The wait queue {quoted(wait.name)} returns messages through "
-                        f"{quoted(trace.message.exchange.name)}, so {listed(quoted(q.name) for q in reached)} "
-                        "all get each retry."
+                        f"{quoted(trace.message.exchange.name)}, so each retry goes to all of "
+                        f"{listed(quoted(q.name) for q in reached)}."
                     )
                     cure = "Use retry, or return with a key that only one queue is bound with."
                     yield Finding(context.resources[wait], harm, cure, _AT_EXCHANGE)
