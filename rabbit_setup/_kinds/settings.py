@@ -43,8 +43,8 @@ def _in_memory(value_type: ValueType) -> Setting:
     return Setting(value_type, (QUORUM,), operator_since=OLDEST, disqualifies=(CLASSIC, STREAM))
 
 
-def _since_4_3(value_type: ValueType, *choices: str) -> Setting:
-    return Setting(value_type, policy_since=_V4_3, choices=choices)
+def _delayed_retry(value_type: ValueType, *choices: str) -> Setting:
+    return Setting(value_type, policy_since=_V4_3, operator_since=_V4_3, choices=choices, minimum=1)
 
 
 SETTINGS: dict[str, Setting] = {
@@ -95,10 +95,10 @@ SETTINGS: dict[str, Setting] = {
     "stream-filter-size-bytes": Setting("size", policy_since=_V3_13, minimum=16, maximum=255),
     "initial-cluster-size": Setting("integer", (STREAM,), disqualifies=_NOT_STREAM, minimum=1),
     "consumer-timeout": Setting("duration", policy_since=Version(3, 12)),
-    "consumer-disconnected-timeout": _since_4_3("duration"),
-    "delayed-retry-type": _since_4_3("text", "disabled", "all", "failed", "returned"),
-    "delayed-retry-min": _since_4_3("duration"),
-    "delayed-retry-max": _since_4_3("duration"),
+    "consumer-disconnected-timeout": Setting("duration", policy_since=_V4_3),
+    "delayed-retry-type": _delayed_retry("text", "disabled", "all", "failed", "returned"),
+    "delayed-retry-min": _delayed_retry("duration"),
+    "delayed-retry-max": _delayed_retry("duration"),
     "queue-type": Setting("text", policy_since=None, choices=QUEUE_TYPES),
     "max-priority": Setting("integer", (CLASSIC,), policy_since=None, maximum=255),
     "single-active-consumer": Setting("flag", _NOT_STREAM, policy_since=None),
@@ -179,7 +179,7 @@ SHOVEL_KEYS = (
     *(f"{end}-{key}" for end in ("src", "dest") for key in _AT_EACH_END),
     *(f"{prefix}{key}" for prefix in ("", "src-") for key in ("prefetch-count", "delete-after")),
     *(f"{prefix}{key}" for prefix in ("", "dest-") for key in _OLD_AND_DEST),
-    *("ack-mode", "reconnect-delay", "src-consumer-args", "src-consumer-name"),
+    *("ack-mode", "reconnect-delay", "src-consumer-args", "src-consumer-name", "src-delete-after-duration"),
     *("dest-properties", "dest-application-properties", "dest-message-annotations"),
 )
 
@@ -191,7 +191,7 @@ def checked_argument(name: str, version: Version) -> Setting | None:
     if setting is None or name == "x-quorum-target-group-size":
         return None
     if name.startswith(("x-consumer-", "x-delayed-retry-")):
-        return replace(setting, argument_on=(QUORUM,)) if version >= _V4_3 else None
+        return Setting("any", (QUORUM,)) if version >= _V4_3 else None
     if name == "x-stream-filter-size-bytes" and version < _V3_13:
         return None
     if name == "x-stream-filter-size-bytes" and version >= _V4_3:

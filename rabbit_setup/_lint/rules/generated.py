@@ -17,6 +17,7 @@ _HARMS = {
     "max-length": "would drop or refuse messages in",
     "max-length-bytes": "would drop or refuse messages in",
     "delivery-limit": "would drop messages that are browsed in",
+    "delayed-retry-type": "would hide messages that are browsed in",
     "overflow": "would end crash-safe dead-lettering in",
     "dead-letter-routing-key": "would change the key of messages that are retried from",
 }
@@ -59,6 +60,8 @@ def _is_harmful(key: str, value: object, queue: Resource) -> bool:
     is_wait_queue = queue.generated_by is not None and "x-message-ttl" in arguments
     if key == "dead-letter-routing-key":
         return is_wait_queue or not queue.generated_by
+    if key == "delayed-retry-type":
+        return queue.generated_by is not None and not is_wait_queue and value != "disabled"
     if not queue.generated_by or not isinstance(value, int):
         return False
     if key == "delivery-limit":

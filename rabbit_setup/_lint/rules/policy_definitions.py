@@ -5,18 +5,11 @@ from collections.abc import Iterator
 from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, checked_policy_key
 from rabbit_setup._lint.context import Context, did_you_mean, named
 from rabbit_setup._lint.registry import Finding, rule
-from rabbit_setup._lint.values import cure_for
+from rabbit_setup._lint.values import PATTERN_FIELDS, cure_for
 from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import patterns
 from rabbit_setup._routing.policies import POLICY_KINDS
-
-_PATTERN_FIELDS = {
-    "policy": ("pattern",),
-    "operator_policy": ("pattern",),
-    "permission": ("configure", "write", "read"),
-    "topic_permission": ("write", "read"),
-}
 
 
 @rule("unknown-policy-key", "error")
@@ -56,6 +49,11 @@ def _bad_combinations(definition: Attributes) -> Iterator[tuple[str, str]]:
     ]
     if len(federation) > 1:
         yield federation[1], f"Keep either it or {federation[0]}."
+    least, most = definition.get("delayed-retry-min"), definition.get("delayed-retry-max")
+    if least is None and definition.get("delayed-retry-type", "disabled") != "disabled":
+        yield "delayed-retry-type", "Add delayed-retry-min."
+    if isinstance(least, int) and isinstance(most, int) and most < least:
+        yield "delayed-retry-max", "Make it at least delayed-retry-min."
     mode, count = definition.get("ha-mode"), definition.get("ha-params")
     if mode is None:
         yield from (
@@ -72,8 +70,8 @@ def _bad_combinations(definition: Attributes) -> Iterator[tuple[str, str]]:
 @rule("invalid-pattern", "error", live=True)
 def invalid_pattern(context: Context) -> Iterator[Finding]:
     """A pattern is no regular expression, or is too long for the broker."""
-    for resource in context.written(*_PATTERN_FIELDS):
-        for field in _PATTERN_FIELDS[resource.key.kind]:
+    for resource in context.written(*PATTERN_FIELDS):
+        for field in PATTERN_FIELDS[resource.key.kind]:
             pattern, what = resource[field], f"{field} of the {named(resource)}"
             if patterns.is_too_long(pattern):
                 message = f"The broker refuses the {what}: it is too long."

@@ -66,8 +66,8 @@ def removed_feature(context: Context) -> Iterator[Finding]:
         if mirroring and not is_queue:
             cure = "Remove the ha- keys, and replicate with quorum queues."
             yield gone(resource, f"mirroring ({mirroring[0]})", _MIRRORING_UNTIL, cure, section, mirroring[0])
-        if (name := f"{prefix}queue-master-locator") in settings and is_queue:
-            cure = "From RabbitMQ 4.0, write x-queue-leader-locator."
+        if (name := f"{prefix}queue-master-locator") in settings:
+            cure = f"From RabbitMQ 4.0, write {prefix}queue-leader-locator."
             yield gone(resource, name, _DEPRECATED_UNTIL, cure, section, name)
         if settings.get(name := f"{prefix}queue-version") == 1 and is_queue:
             yield gone(resource, f"{name}: 1", _DEPRECATED_UNTIL, "Remove it.", section, name)
