@@ -1,4 +1,4 @@
-"""The memory that a replay of 200,000 parked messages takes, on a broker of its own: python benchmarks/errors.py"""
+"""The memory of a replay of 200,000 messages, on a broker of its own: python benchmarks/errors.py"""
 
 import os
 import subprocess

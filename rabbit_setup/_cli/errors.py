@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import counted
 
 if TYPE_CHECKING:
-    from rabbit_setup._management.session import Session
     from rabbit_setup._ops.parked.browse import Coverage
     from rabbit_setup._ops.parked.message import Parked
     from rabbit_setup._ops.parked.settle import Order, Outcome
@@ -50,8 +49,8 @@ def list_(
     from rabbit_setup._render.parked import summary_json, summary_markdown, summary_text
 
     selection, summary = parked.selection(), Summary()
-    with parked.sources(files, broker) as (sessions, sources):
-        coverages = browse(sessions, sources, selection, summary.add)
+    with parked.sources(files, broker) as sources:
+        coverages = browse(sources, selection, summary.add)
     if output_format == "json":
         print_json(summary_json(summary, coverages, selection.now))
     else:
@@ -81,8 +80,8 @@ def show(
     # Printed afterwards: a pager would keep the messages from everyone else for as long as it stays open.
     found: list[tuple[Source, Parked]] = []
     selection = parked.selection()
-    with parked.sources(files, broker) as (sessions, sources):
-        coverages = browse(sessions, sources, selection, lambda *entry: found.append(entry), limit)
+    with parked.sources(files, broker) as sources:
+        coverages = browse(sources, selection, lambda *entry: found.append(entry), limit)
     if output_format == "json":
         print_json(
             {"messages": [record(*entry) for entry in found], "queues": list(map(coverage_json, coverages))}
@@ -118,8 +117,8 @@ def export(
         file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
 
     selection = parked.selection()
-    with parked.sources(files, broker) as (sessions, sources), _new_file(output) as file:
-        coverages = browse(sessions, sources, selection, write, limit)
+    with parked.sources(files, broker) as sources, _new_file(output) as file:
+        coverages = browse(sources, selection, write, limit)
         exported = sum(coverage.matched for coverage in coverages)
         if not exported and _exit_code(coverages):
             raise RabbitSetupError("\n".join(caveats(coverages)))
@@ -148,8 +147,8 @@ def replay(
     from rabbit_setup._ops.parked.settle import Order
 
     order = Order("replay", parked.selection(), limit, rate)
-    with parked.sources(files, broker) as (sessions, sources):
-        outcomes = _settle(sessions, sources, order, dry_run, asks=not yes and sys.stdin.isatty())
+    with parked.sources(files, broker) as sources:
+        outcomes = _settle(sources, order, dry_run, asks=not yes and sys.stdin.isatty())
     return _report(outcomes, order, dry_run, output_format)
 
 
@@ -175,8 +174,8 @@ def discard(
             "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
         )
     order = Order("discard", parked.selection(), limit)
-    with parked.sources(files, broker) as (sessions, sources):
-        outcomes = _settle(sessions, sources, order, dry_run, asks=not yes)
+    with parked.sources(files, broker) as sources:
+        outcomes = _settle(sources, order, dry_run, asks=not yes)
     return _report(outcomes, order, dry_run, output_format)
 
 
@@ -204,15 +203,13 @@ def _new_file(path: Path | None) -> Iterator[TextIO]:
         draft.unlink(missing_ok=True)
 
 
-def _settle(
-    sessions: "Mapping[str, Session]", sources: "list[Source]", order: "Order", dry_run: bool, asks: bool
-) -> "list[Outcome]":
+def _settle(sources: "list[Source]", order: "Order", dry_run: bool, asks: bool) -> "list[Outcome]":
     from rabbit_setup._cli.progress import progress_bar
     from rabbit_setup._ops.parked.settle import settle
     from rabbit_setup._render.parked import outcomes_text
 
     if dry_run or asks:
-        preview = list(settle(sessions, sources, order, is_preview=True))
+        preview = list(settle(sources, order, is_preview=True))
         if dry_run or not any(outcome.taken or outcome.is_partial for outcome in preview):
             return preview
         say(outcomes_text(preview, f"Would {order.action}"))
@@ -224,7 +221,7 @@ def _settle(
             replace(order, previewed=shown),
         )
     with progress_bar() as report:
-        return list(settle(sessions, sources, replace(order, on_progress=report)))
+        return list(settle(sources, replace(order, on_progress=report)))
 
 
 def _report(outcomes: "list[Outcome]", order: "Order", dry_run: bool, output_format: str) -> int:

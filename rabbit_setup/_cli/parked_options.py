@@ -14,7 +14,6 @@ from rabbit_setup._cli.options import seconds
 from rabbit_setup._model.errors import RabbitSetupError
 
 if TYPE_CHECKING:
-    from rabbit_setup._management.session import Session
     from rabbit_setup._ops.parked.selection import Selection
     from rabbit_setup._ops.parked.sources import Source
 
@@ -62,9 +61,7 @@ class ParkedOptions:
         )
 
     @contextmanager
-    def sources(
-        self, files: FileOptions, broker: BrokerOptions
-    ) -> "Iterator[tuple[dict[str, Session], list[Source]]]":
+    def sources(self, files: FileOptions, broker: BrokerOptions) -> "Iterator[list[Source]]":
         """The files are optional here: whoever is on call may not have them at hand."""
         from rabbit_setup._load.files import DEFAULT_PATHS
         from rabbit_setup._ops.parked.sources import find_sources
@@ -80,4 +77,4 @@ class ParkedOptions:
                 raise RabbitSetupError(
                     f"{where} no error queue. Name a dead-letter queue with --queue, and its --vhost."
                 )
-            yield sessions, sources
+            yield sources

@@ -38,13 +38,19 @@ class Budget:
 
 
 def declared_workers(declared: Declared) -> dict[Key, Workers]:
-    settings = {queue.key: declared.setting(queue.key, "workers") for queue in declared.of_kind("queue")}
-    return {queue: Workers(**body) for queue, body in settings.items() if body and "max" in body}
+    return {
+        key: Workers(**body["workers"])
+        for key, resource in declared.resources.items()
+        if key.kind == "queue"
+        and resource.origin
+        and (body := resource.origin.body)
+        and "max" in body.get("workers", ())
+    }
 
 
 def declared_budgets(declared: Declared) -> dict[str, Budget]:
-    workers = declared_workers(declared)
     budgets = declared.root.body.get("budgets", {}) if declared.root.body else {}
+    workers = declared_workers(declared) if budgets else {}
     return {
         name: Budget(
             name,

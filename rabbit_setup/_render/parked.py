@@ -150,7 +150,7 @@ def _outcome(outcome: Outcome, verb: str) -> str:
     if outcome.is_partial:
         lines.append(f"Partial: only the first {MAX_PREFETCH:,} can be seen. The real run rotates the queue.")
     if outcome.failure:
-        lines.append(f"Failed: {outcome.failure} The rest are still parked.")
+        lines.append(f"The rest are still parked, because of this: {outcome.failure}")
     return "\n  ".join(lines)
 
 

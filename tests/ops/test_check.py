@@ -119,6 +119,22 @@ def test_alarms_an_outage_and_a_restart(own_broker, make_site):
     assert (after.silent_since, after.published_after) == (before.silent_since, before.published_after)
 
 
+def test_a_queue_with_no_leader_is_not_an_empty_one(own_broker, make_site):
+    site = make_site(
+        own_broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}, workers: {max: 1}}}"
+    )
+    site.send("q.error", [("k", b"", None)])
+    servers = [f"{{'{site.vhost}_{queue}', node()}}" for queue in ("q", "q.error")]
+    own_broker.ctl("eval", f"[ok = ra:stop_server(quorum_queues, S) || S <- [{', '.join(servers)}]].")
+    try:
+        assert site.counts("q.error") == (0, 0)
+        assert states(site)["max_errors"] == "UNKNOWN"
+        assert "cannot be counted" in site.run("errors list").out
+        assert "cannot be counted" in site.run("scale --queue q --dry-run").err
+    finally:
+        own_broker.ctl("eval", f"[ra:restart_server(quorum_queues, S) || S <- [{', '.join(servers)}]].")
+
+
 def test_without_amqp_it_falls_back_on_statistics(broker, make_site, unique, closed_port):
     site = make_site(broker, "queues: {orders: {alerts: {max_depth: 0}}}")
     broker.put("users", unique, body={"password": "p", "tags": "management"})

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 import pika
@@ -94,7 +95,9 @@ def test_a_rotation_keeps_the_order_and_what_a_later_replay_needs(each_broker, m
     assert described() == [message for message in before if message[-1] != "1"]
 
 
-def test_it_ends_although_every_message_fails_again_at_once(each_broker, make_site):
+@pytest.mark.parametrize("filters", ["", "--exception *"])
+def test_it_ends_although_every_message_fails_again_at_once(each_broker, make_site, monkeypatch, filters):
+    monkeypatch.setattr("rabbit_setup._ops.parked.settle._PASS_SECONDS", 0.5)
     site = make_site(each_broker, TOPOLOGY)
     park(site, 1_200)
     seen = Counter()
@@ -110,11 +113,30 @@ def test_it_ends_although_every_message_fails_again_at_once(each_broker, make_si
 
     consumer = threading.Thread(target=reject_all, daemon=True)
     consumer.start()
-    assert "Replayed 1,200 of 1,200" in site.run("errors replay --queue thumbnails --rate 600").out
+    assert "Replayed 1,200 of 1,200" in site.run(f"errors replay --queue thumbnails --rate 900 {filters}").out
     each_broker.publish(site.vhost, "", "thumbnails", [b"stop"])
     consumer.join(120)
     assert seen == Counter(numbered(1_200))
     site.await_ready("thumbnails.error", 1_200)
+
+
+def test_a_slow_replay_goes_in_passes_and_keeps_to_its_rate(broker, make_site, monkeypatch):
+    monkeypatch.setattr("rabbit_setup._ops.parked.settle._PASS_SECONDS", 0.2)
+    site = make_site(broker, TOPOLOGY)
+    park(site, 60)
+    start = time.monotonic()
+    assert "Replayed 20 of 60" in site.run("errors replay --exception KeyError --rate 10").out
+    assert time.monotonic() - start > 1.8
+    assert site.bodies("thumbnails") == numbered(60)[1::3]
+    assert site.bodies("thumbnails.error") == [body for body in numbered(60) if int(body) % 3 != 1]
+
+
+def test_every_ack_of_a_short_run_takes_effect(each_broker, make_site):
+    site = make_site(each_broker, TOPOLOGY)
+    for run in range(1, 6):
+        park(site, 240)
+        assert "Discarded 80 of" in site.run("errors discard --yes --exception KeyError").out
+        site.await_ready("thumbnails.error", 160 * run)
 
 
 def test_a_dry_run_and_a_limit(each_broker, make_site):

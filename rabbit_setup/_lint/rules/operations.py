@@ -20,6 +20,8 @@ def _budget_finding(context: Context, budget: Budget, cure: str) -> Finding:
 @rule("budget-exceeded", "error")
 def budget_exceeded(context: Context) -> Iterator[Finding]:
     """Workers at their maximum need more than a budget has."""
+    if context.in_plan:
+        return  # the broker's objects are not at fault, so an apply may go on
     for budget in declared_budgets(context.declared).values():
         if budget.peak > budget.limit:
             cure = (

@@ -97,7 +97,7 @@ class _Vhost:
             return [
                 Finding(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
             ]
-        self._readings.count_exactly({watch.counted_queue for watch in self._watched})
+        self._readings.count_exactly({watch.counted_queue for watch in self._watched}, doubts_zero=True)
         return [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
 
     def max_depth(self, watch: Watch) -> _Verdict:
@@ -125,11 +125,15 @@ class _Vhost:
     def max_error_age(self, watch: Watch) -> _Verdict:
         if not self._count(watch, "messages"):
             return _Verdict(State.OK, "nothing parked", 0)
-        coverage = Coverage(generated_source(self._key.sibling("queue", watch.counted_queue), self._snapshot))
+        coverage = Coverage(
+            generated_source(self._key.sibling("queue", watch.counted_queue), self._session, self._snapshot)
+        )
         now = datetime.now(UTC)
         # The head need not be the oldest: a peek from the management page is enough to change the order.
         with self._session.open_amqp(self._key.name, "check") as connection:
             ages = [message.age(now) for message in look(connection, coverage, Selection(), None)]
+        if not ages:
+            raise _UnknownError("the statistics show parked messages, but none could be read")
         oldest = round(max(filter(None, ages), default=0))
         if oldest <= watch.limit and None in ages:
             raise _UnknownError(f"{counted(ages.count(None), 'parked message')} with no time of failure")

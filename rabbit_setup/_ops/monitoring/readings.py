@@ -7,19 +7,17 @@ from typing import Any
 
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import DeniedError
-from rabbit_setup._kinds.queue import STREAM
+from rabbit_setup._kinds.queue import QUORUM, STREAM
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import NotFoundError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.text import printable
+from rabbit_setup._ops.liveness import stopped_state
 
 _COLUMNS = (
     "name,type,state,arguments,effective_policy_definition,message_stats,"
-    "messages,messages_ready,messages_unacknowledged,messages_dlx,consumers"
+    "messages,messages_ready,messages_unacknowledged,messages_dlx,messages_delayed,consumers"
 )
-# In any other state, the numbers are the last that the queue reported before it stopped.
-_LIVE_STATES = ("running", "idle", "flow")
 _PARALLEL_DECLARES = 8
 
 
@@ -63,8 +61,11 @@ class Readings:
             return MISSING
         return self._exact.get(name) or _from_statistics(self._rows[name])
 
-    def count_exactly(self, names: Collection[str]) -> None:
-        """Statistics lag. Where the login or the network does not allow better, they have to do."""
+    def count_exactly(self, names: Collection[str], *, doubts_zero: bool = False) -> None:
+        """Statistics lag. Where the login or the network does not allow better, they have to do.
+
+        A quorum queue that has crashed answers as an empty one does. `doubts_zero` then takes statistics.
+        """
         wanted = [name for name in names if name in self._rows and _can_be_asked(self._rows[name])]
         if not wanted:
             return
@@ -72,7 +73,11 @@ class Readings:
 
             def count(name: str) -> None:
                 with suppress(DeniedError):
-                    self._exact[name] = _corrected(self._rows[name], *sure_counts(connection, name))
+                    row, counts = self._rows[name], sure_counts(connection, name)
+                    if doubts_zero and row.get("type") == QUORUM and not any(counts):
+                        self._exact[name] = replace(_from_statistics(row), consumers=0)
+                    else:
+                        self._exact[name] = _corrected(row, *counts)
 
             in_parallel(count, wanted, _PARALLEL_DECLARES)
 
@@ -82,12 +87,12 @@ def _can_be_asked(row: dict[str, Any]) -> bool:
     expires = "x-expires" in row.get("arguments", ()) or "expires" in (
         row.get("effective_policy_definition") or ()
     )
-    return row.get("type") != STREAM and not expires and row.get("state", "running") in _LIVE_STATES
+    return row.get("type") != STREAM and not expires and not stopped_state(row)
 
 
 def _from_statistics(row: dict[str, Any]) -> Reading:
-    if (state := row.get("state", "running")) not in _LIVE_STATES:
-        return Reading(why_unknown=f"its state is {printable(str(state))}, so its statistics are stale")
+    if state := stopped_state(row):
+        return Reading(why_unknown=f"its state is {state}, so its statistics are stale")
     if row.get("messages") is None:
         return Reading()
     rates = row.get("message_stats") or {}
@@ -105,7 +110,7 @@ def _from_statistics(row: dict[str, Any]) -> Reading:
 def _corrected(row: dict[str, Any], ready: int, consumers: int) -> Reading:
     lagging = _from_statistics(row)
     if not consumers:
-        messages: int | None = ready + (row.get("messages_dlx") or 0)
+        messages: int | None = ready + sum(row.get(f"messages_{kept}") or 0 for kept in ("dlx", "delayed"))
     else:
         # A consumer, such as a listing of an error queue, may hold every message for the moment.
         messages = None if lagging.messages is None else max(ready, lagging.messages)

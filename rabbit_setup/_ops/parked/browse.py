@@ -1,14 +1,13 @@
 """Look at parked messages. Nothing is removed, and the order stays."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.reader import Reader
-from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted
 from rabbit_setup._ops.parked.message import Parked, examine
@@ -32,12 +31,10 @@ class Coverage:
     """Why it could not be read."""
 
 
-def connected(
-    sessions: Mapping[str, Session], sources: Iterable[Source]
-) -> Iterator[tuple[Connection, Source]]:
+def connected(sources: Iterable[Source]) -> Iterator[tuple[Connection, Source]]:
     """Each source with a connection to its vhost."""
-    for (name, vhost), group in groupby(sources, lambda source: (source.key.connection, source.key.vhost)):
-        with sessions[name].open_amqp(vhost, "errors") as connection:
+    for (session, vhost), group in groupby(sources, lambda source: (source.session, source.key.vhost)):
+        with session.open_amqp(vhost, "errors") as connection:
             for source in group:
                 yield connection, source
 
@@ -55,7 +52,6 @@ def count_undisturbed(connection: Connection, source: Source) -> int:
 
 
 def browse(
-    sessions: Mapping[str, Session],
     sources: Iterable[Source],
     selection: Selection,
     visit: Callable[[Source, Parked], None],
@@ -63,7 +59,7 @@ def browse(
 ) -> list[Coverage]:
     """Visit the first `limit` selected messages. A queue that cannot be read does not stop the others."""
     coverages = []
-    for connection, source in connected(sessions, sources):
+    for connection, source in connected(sources):
         coverage = Coverage(source)
         try:
             for message in look(connection, coverage, selection, limit):

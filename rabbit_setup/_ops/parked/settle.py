@@ -1,5 +1,7 @@
 """Replay or discard parked messages. An original goes only after its copy is confirmed."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,7 +10,6 @@ from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._amqp.mover import Tally, Verdict, move
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
-from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._ops.parked.browse import Coverage, connected, count_undisturbed, look
@@ -16,6 +17,10 @@ from rabbit_setup._ops.parked.destinations import WaysBack, can_return, rotated_
 from rabbit_setup._ops.parked.message import Parked, examine
 from rabbit_setup._ops.parked.selection import Selection
 from rabbit_setup._ops.parked.sources import Source
+
+# To hold a queue is to be sent all of it, and the broker drops a reader that takes nothing for 30 s.
+# So a slow replay goes in short passes.
+_PASS_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,10 @@ class Outcome:
         return True
 
 
-def settle(
-    sessions: Mapping[str, Session], sources: Iterable[Source], order: Order, *, is_preview: bool = False
-) -> Iterator[Outcome]:
+def settle(sources: Iterable[Source], order: Order, *, is_preview: bool = False) -> Iterator[Outcome]:
     """An outcome for each queue. A queue that fails does not stop the others."""
     allowance = order.limit
-    for connection, source in connected(sessions, sources):
+    for connection, source in connected(sources):
         outcome = Outcome(source)
         try:
             (_preview if is_preview else _carry_out)(connection, outcome, order, allowance)
@@ -89,40 +92,90 @@ def _preview(connection: Connection, outcome: Outcome, order: Order, allowance: 
 
 
 def _carry_out(connection: Connection, outcome: Outcome, order: Order, allowance: int | None) -> None:
-    """One pass over a fixed number, so that messages which fail again at once cannot keep it going."""
-    source = outcome.source
-    total = outcome.total = count_undisturbed(connection, source)
-    if not total:
-        return
-    source.require_safe_to_move()
-    in_reach = min(total, order.previewed.get(source.key, total))
-    takes_all = _takes_all(source, order)
-    keeps_in_place = not takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
-    # The order survives only if all are held, or all go round. So neither ends at the last that is taken.
-    length = min(in_reach, allowance or in_reach) if takes_all else total
-    seen = settled = 0
+    outcome.total = count_undisturbed(connection, outcome.source)
+    if outcome.total:
+        outcome.source.require_safe_to_move()
+        with WaysBack(connection, outcome.source) as ways_back:
+            _Sorter(connection, ways_back, outcome, order, allowance).run()
 
-    def decide(delivery: Delivery) -> Outgoing | Verdict:
-        nonlocal seen
-        seen += 1
-        message = examine(delivery, source)
-        may_take = seen <= in_reach and outcome.taken != allowance
-        if may_take and order.selection.takes(message) and outcome.takes(message, order):
-            return ways_back.copy(message) if order.action == "replay" else Verdict.DISCARD
-        if keeps_in_place:
-            return Verdict.KEEP if may_take else Verdict.STOP
-        outcome.rotated += 1
-        return rotated_copy(message, source)
 
-    def note(tally: Tally) -> None:
-        nonlocal settled
-        settled = tally.moved + tally.discarded
-        order.on_progress(source.key.name, tally.seen, length)
+class _Sorter:
+    """Takes the selected messages out of one queue. The others are held and given back, or else rotated.
 
-    with WaysBack(connection, source) as ways_back:
+    It reaches only those that were there at the start, so messages that fail again cannot keep it going.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        ways_back: WaysBack,
+        outcome: Outcome,
+        order: Order,
+        allowance: int | None,
+    ) -> None:
+        self._connection = connection
+        self._ways_back = ways_back
+        self._outcome = outcome
+        self._order = order
+        self._source = source = outcome.source
+        self._total = total = outcome.total or 0
+        self._reach = min(total, order.previewed.get(source.key, total))
+        self._allowance = min(self._reach, allowance or total)
+        self._takes_all = _takes_all(source, order)
+        self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
+        self._quota = self._position = self._settled = 0
+
+    def run(self) -> None:
+        if not (self._holds and self._order.rate):
+            # The order survives only if all are held or all go round, so a pass ends at the last of them.
+            self._pass(self._allowance if self._takes_all else self._total, self._allowance)
+            return
+        step = math.ceil(self._order.rate * _PASS_SECONDS)
+        while True:
+            quota = min(self._allowance, self._outcome.taken + step)
+            next_start = time.monotonic() + step / self._order.rate
+            self._pass(count_undisturbed(self._connection, self._source), quota)
+            if self._outcome.taken < quota or quota == self._allowance:
+                return
+            time.sleep(max(0, next_start - time.monotonic()))
+
+    def _pass(self, length: int, quota: int) -> None:
+        """Go through `length` messages from the head, until `quota` have been taken in all."""
+        outcome = self._outcome
+        earlier = self._position = self._settled = outcome.taken
+        self._quota, outcome.stranded = quota, 0
+
+        def note(tally: Tally) -> None:
+            self._settled = earlier + tally.moved + tally.discarded
+            self._order.on_progress(self._source.key.name, earlier + tally.seen, earlier + length)
+
+        name, rate = self._source.key.name, self._order.rate
         try:
-            name, rate = source.key.name, order.rate
-            move(connection, name, decide, limit=length, keeps=keeps_in_place, rate=rate, on_progress=note)
+            tally = move(
+                self._connection,
+                name,
+                self._decide,
+                limit=length,
+                keeps=self._holds,
+                rate=rate,
+                on_progress=note,
+            )
         except BrokerError:
-            outcome.taken = max(0, min(outcome.taken, settled - outcome.rotated))
+            outcome.taken = max(0, min(outcome.taken, self._settled - outcome.rotated))
             raise
+        if tally.seen < length and outcome.taken < quota:
+            raise BrokerError(
+                f"{self._source} delivered {tally.seen:,} of {length:,} messages. "
+                "The others have expired, or the broker is too busy. Run the command again."
+            )
+
+    def _decide(self, delivery: Delivery) -> Outgoing | Verdict:
+        self._position += 1
+        message = examine(delivery, self._source)
+        may_take = self._position <= self._reach and self._outcome.taken < self._quota
+        if may_take and self._order.selection.takes(message) and self._outcome.takes(message, self._order):
+            return self._ways_back.copy(message) if self._order.action == "replay" else Verdict.DISCARD
+        if self._holds:
+            return Verdict.KEEP
+        self._outcome.rotated += 1
+        return rotated_copy(message, self._source)

@@ -12,6 +12,7 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
+from rabbit_setup._ops.liveness import require_running
 from rabbit_setup._routing.policies import Policies
 
 _SAFE_DELIVERY_LIMIT = 1_000_000
@@ -25,6 +26,7 @@ class Source:
 
     key: Key
     role: Literal["error", "unroutable", "dead-letter"]
+    session: Session = field(repr=False, compare=False)
     snapshot: Snapshot = field(repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -44,6 +46,7 @@ class Source:
             raise BrokerError(f"{self} does not exist. Run `rabbit-setup apply`.")
         if self.snapshot.resources[self.key]["type"] == STREAM:
             raise BrokerError(f"{self} is a stream, from which no message can be taken.")
+        require_running(self.session, self.key)
 
     @property
     def delivery_limit(self) -> int | None:
@@ -96,8 +99,8 @@ def find_sources(
                 [key.name for key in declared.resources if key[:2] == (name, "vhost")]
             )
             keys = [key for key in declared_sources(declared) if key.connection == name]
-        generated = [generated_source(key, snapshot) for key in keys]
-        sources += generated if queue is None else _named(queue, generated, snapshot)
+        generated = [generated_source(key, session, snapshot) for key in keys]
+        sources += generated if queue is None else _named(queue, generated, session, snapshot)
     if queue is not None and not sources:
         raise BrokerError(f"There is no queue {quoted(queue)}. Check the name, and --vhost.")
     if queue is not None and len(sources) > 1:
@@ -105,8 +108,8 @@ def find_sources(
     return sources
 
 
-def generated_source(key: Key, snapshot: Snapshot) -> Source:
-    return Source(key, "unroutable" if key.name == UNROUTABLE else "error", snapshot)
+def generated_source(key: Key, session: Session, snapshot: Snapshot) -> Source:
+    return Source(key, "unroutable" if key.name == UNROUTABLE else "error", session, snapshot)
 
 
 def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
@@ -120,17 +123,17 @@ def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
             yield key
 
 
-def _named(name: str, declared: list[Source], snapshot: Snapshot) -> Iterator[Source]:
+def _named(name: str, declared: list[Source], session: Session, snapshot: Snapshot) -> Iterator[Source]:
     """In each vhost. A work queue's name stands for its error queue, never for the work queue itself."""
     generated = {source.key for source in declared}.union(_live_sources(snapshot))
     for vhost in sorted(snapshot.vhosts):
         for key in (Key(snapshot.connection, "queue", vhost, n) for n in (LadderNames(name).error, name)):
             if key in generated:
-                yield generated_source(key, snapshot)
+                yield generated_source(key, session, snapshot)
                 break
             if key in snapshot.resources:
                 _refuse_work_queue(snapshot.resources[key])
-                yield Source(key, "dead-letter", snapshot)
+                yield Source(key, "dead-letter", session, snapshot)
                 break
 
 

@@ -15,6 +15,7 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.workers import Budget, Workers
+from rabbit_setup._ops.liveness import require_running
 from rabbit_setup._ops.scaling.slots import Slots, exclusively
 from rabbit_setup._ops.state import digest
 
@@ -77,6 +78,7 @@ class Scaler:
         return Slots(self._folder / digest(self._session.client.target.url, queue.vhost, queue.name))
 
     def _decide(self, connection: Connection) -> Scaling:
+        require_running(self._session, self._queue)
         ready, consumers = sure_counts(connection, self._queue.name)
         running = self._slots(self._queue).running(consumers)
         scaling = Scaling(ready, running, self._workers.wanted(ready))
@@ -97,6 +99,7 @@ class Scaler:
         if queue.connection != self._queue.connection:
             return workers.max
         try:
+            require_running(self._session, queue)
             if queue.vhost == self._queue.vhost:
                 consumers = sure_counts(connection, queue.name).consumers
             else:
