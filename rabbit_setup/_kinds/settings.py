@@ -159,6 +159,7 @@ PARAMETER_CHOICES = {
     "dest-protocol": ("amqp091", "amqp10", "local"),
     "queue-type": _NOT_STREAM,
 }
+PARAMETER_KEYS_SINCE = {"queue-type": _V3_13, "src-predeclared": _V4, "dest-predeclared": _V4}
 UPSTREAM_KEYS = (
     *("uri", "exchange", "queue", "consumer-tag", "prefetch-count", "reconnect-delay", "max-hops", "expires"),
     *("message-ttl", "trust-user-id", "ack-mode", "resource-cleanup-mode", "ha-policy", "queue-type"),

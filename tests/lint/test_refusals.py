@@ -87,6 +87,8 @@ def parameters(uri):
         yield "shovel", shovel | extra
     for upstream in [{"max-hops": 2}, {"uri": uri}, {"uri": uri, "hops": 1}, {"uri": uri, "ack-mode": "x"}]:
         yield "federation-upstream", upstream
+    yield "shovel", shovel | {"src-predeclared": True}
+    yield "federation-upstream", {"uri": uri, "queue-type": "quorum"}
     for members in [[{"upstream": "a"}], [{"exchange": "a"}], ["a"], [{"upstream": "a", "hops": 1}]]:
         yield "federation-upstream-set", members
 

@@ -178,3 +178,23 @@ def test_a_rejected_message_takes_the_simulated_journey(each_broker, vhost):
     ((_, properties, _),) = eventually(lambda: each_broker.take_all(vhost, end.name))
     history = {(entry["queue"], entry["reason"]) for entry in properties.headers["x-death"]}
     assert history == {(death.queue.name, death.reason) for death in deaths}
+
+
+@pytest.mark.parametrize(("argument", "policy", "operator"), [(2, 3, 4), (3, 2, 4), (4, 3, 2)])
+def test_arguments_weigh_against_policies_as_on_the_broker(each_broker, vhost, argument, policy, operator):
+    arguments = {"x-max-length": argument, "x-dead-letter-routing-key": "mine", "x-dead-letter-exchange": ""}
+    definition = {"max-length": policy, "dead-letter-routing-key": "theirs"}
+    topology = in_vhost(
+        vhost,
+        queues={"work": {"arguments": arguments}, "mine": {}, "theirs": {}},
+        policies={"p": {"pattern": "work", "definition": definition}},
+        operator_policies={"p": {"pattern": "work", "definition": {"max-length": operator}}},
+    )
+    send(each_broker, topology.resources.values())
+    work = next(key for key in topology.resources if key.name == "work")
+    settings = Router(topology.resources, Version(*each_broker.version)).settings(work)
+    each_broker.publish(vhost, "", "work", [b"m"] * 6)
+    assert each_broker.ready(vhost, "work") == settings["max-length"]
+    eventually(
+        lambda: each_broker.ready(vhost, settings["dead-letter-routing-key"]) == 6 - settings["max-length"]
+    )

@@ -12,7 +12,7 @@ from rabbit_setup._routing import deaths
 from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
 from rabbit_setup._routing.messages import Message, has_wildcard
 from rabbit_setup._routing.policies import type_of
-from rabbit_setup._routing.router import Router
+from rabbit_setup._routing.router import Router, Trace
 from rabbit_setup._routing.shorthands import CRASH_SAFE
 
 _AT_EXCHANGE = ("arguments", f"x-{DEAD_LETTER_EXCHANGE}")
@@ -104,27 +104,33 @@ def _cycle(router: Router, queue: Key, reason: deaths.Reason) -> list[Key]:
 @rule("retry-through-shared-exchange", "warning")
 def retry_through_shared_exchange(context: Context) -> Iterator[Finding]:
     """A wait queue returns messages through an exchange that also feeds other queues."""
-    router, reported = context.router, set()
-    for queue, _ in _dead_lettering(context):
-        is_wait = deaths.is_wait_queue(router, queue.key)
-        for message in deaths.arrivals(router, queue.key):
-            for wait, reason, trace in deaths.journey(
-                router, queue.key, message, "expired" if is_wait else "rejected"
-            ):
-                reached = trace.queues if trace and reason == "expired" and wait not in reported else []
-                # A wait queue that only applications publish to shows whom it serves by its name.
-                is_retry = (
-                    queue.key in reached or "retry" in wait.name or any(q.name in wait.name for q in reached)
-                )
-                if trace and len(reached) > 1 and is_retry:
-                    reported.add(wait)
-                    harm = (
-                        f"The wait queue {quoted(wait.name)} returns messages through "
-                        f"{quoted(trace.message.exchange.name)}, so each retry goes to all of "
-                        f"{listed(quoted(q.name) for q in reached)}."
-                    )
-                    cure = "Use retry, or return with a key that only one queue is bound with."
-                    yield Finding(context.resources[wait], harm, cure, _AT_EXCHANGE)
+    returns = {
+        wait: trace
+        for queue, _ in _dead_lettering(context)
+        for wait, trace in _expiries_after(context.router, queue.key)
+        if len(trace.queues) > 1 and (queue.key in trace.queues or _is_named_as_retry(wait, trace.queues))
+    }
+    for wait, trace in returns.items():
+        message = (
+            f"The wait queue {quoted(wait.name)} returns through {quoted(trace.message.exchange.name)}, "
+            f"so each retry goes to all of {listed(quoted(queue.name) for queue in trace.queues)}."
+        )
+        cure = "Use retry, or return with a key that only one queue is bound with."
+        yield Finding(context.resources[wait], message, cure, _AT_EXCHANGE)
+
+
+def _expiries_after(router: Router, queue: Key) -> Iterator[tuple[Key, Trace]]:
+    """The wait queues that this queue's dead letters pass, each with where it sends them."""
+    first: deaths.Reason = "expired" if deaths.is_wait_queue(router, queue) else "rejected"
+    for message in deaths.arrivals(router, queue):
+        for wait, reason, trace in deaths.journey(router, queue, message, first):
+            if trace and reason == "expired":
+                yield wait, trace
+
+
+def _is_named_as_retry(wait: Key, reached: list[Key]) -> bool:
+    """Where applications publish to the wait queue themselves, only its name tells a retry from a delay."""
+    return "retry" in wait.name or any(wait.name.startswith(queue.name) for queue in reached)
 
 
 @rule("unsafe-dead-lettering", "warning")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
 from rabbit_setup._kinds.queue import CLASSIC
-from rabbit_setup._kinds.settings import POLICY_KEYS
+from rabbit_setup._kinds.settings import PARAMETER_KEYS_SINCE, POLICY_KEYS
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
-from rabbit_setup._model.resource import Resource
+from rabbit_setup._model.names import LadderNames
+from rabbit_setup._model.resource import Resource, split_name
 from rabbit_setup._model.version import LADDERS_SINCE, Version
 from rabbit_setup._routing.policies import APPLY_TO, POLICY_KINDS, type_of
 
@@ -30,8 +32,14 @@ def needs_newer_rabbitmq(context: Context) -> Iterator[Finding]:
             yield Finding(vhost, message, "Set type under queue_defaults instead.", ("default_queue_type",))
     for key, ladder in context.declared.ladders.items() if context.version < LADDERS_SINCE else ():
         message = lacks(ladder.origin.shorthand.partition(":")[0], LADDERS_SINCE)
-        parts = (key.sibling("exchange", f"{key.name}.dead"),)
+        parts = (key.sibling("exchange", LadderNames(key.name).dead),)
         yield Finding(context.resources[key], message, _UPGRADE, ladder.origin.span, also=parts)
+    for parameter in context.written("parameter"):
+        value = parameter["value"]
+        is_known = split_name(parameter.key.name)[0] in (SHOVEL, UPSTREAM) and isinstance(value, dict)
+        for name, first in PARAMETER_KEYS_SINCE.items() if is_known else ():
+            if name in value and context.version < first:
+                yield Finding(parameter, lacks(f"{name} in the {named(parameter)}", first), _UPGRADE, (name,))
     for policy in context.written(*POLICY_KINDS):
         if policy["apply_to"] in APPLY_TO.values() and context.version < _APPLY_TO_TYPE_SINCE:
             message = lacks(f"apply_to: {policy['apply_to']}", _APPLY_TO_TYPE_SINCE)
