@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
 from rabbit_setup._amqp.reader import WINDOW, Reader
-from rabbit_setup._amqp.requests import queue_counts
 from rabbit_setup._amqp.sender import Batch, Sender
 from rabbit_setup._model.errors import BrokerError
 
@@ -64,7 +64,7 @@ def move(
     window = None if keeps else min(WINDOW, math.ceil(10 * (rate or WINDOW)))
     try:
         while not mover.is_stopped:
-            count = queue_counts(connection, queue).ready
+            count = sure_counts(connection, queue).ready
             if limit is not None:
                 count = min(count, limit - mover.tally.seen)
             if count <= 0:

@@ -16,6 +16,7 @@ WINDOW = 1_000
 _INBOX_BYTES = 4 * 2**20
 _OVERHEAD_BYTES = 1_000  # a rough size of a message without its body
 _QUIET_SECONDS = 1.0
+_ACK_GRACE_SECONDS = 0.25
 
 
 class Reader:
@@ -31,6 +32,7 @@ class Reader:
         prefetch = min(window or MAX_PREFETCH, count)
         self._acks_allowed = count - prefetch if window else count
         self._held_acks: list[int] = []
+        self._has_acked = False
         self._inbox: deque[Delivery] = deque()
         self._inbox_bytes = 0
         self._is_closing = False
@@ -76,6 +78,7 @@ class Reader:
         for tag in tags:
             if self._acks_allowed:
                 self._acks_allowed -= 1
+                self._has_acked = True
                 self._subscription.ack(tag)
             else:
                 self._held_acks.append(tag)
@@ -90,6 +93,11 @@ class Reader:
                 self._connection.wait(self._subscription.cancel())
                 for tag in self._held_acks:
                     self._subscription.ack(tag)
+            elif self._has_acked and not self._subscription.ended.done():
+                # A busy quorum queue's channel saves up acks. Closing forgets them, and a cancel sends them.
+                # The pause lets the messages that they invite arrive first, which keeps the order.
+                time.sleep(_ACK_GRACE_SECONDS)
+                self._connection.wait(self._subscription.cancel())
             self._subscription.close()
 
     def _receive(self, delivery: Delivery) -> None:

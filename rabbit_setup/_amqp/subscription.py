@@ -64,10 +64,12 @@ class Subscription:
         declared = self._channel.request("queue_declare", queue=self.queue, passive=True)
 
         def finish(_: Future[Any]) -> None:
-            error = declared.exception()
-            self._connection.keep(
-                count, error if isinstance(error, Exception) else declared.result().message_count
-            )
+            if isinstance(error := declared.exception(), Exception):
+                self._connection.keep(count, error)
+                return
+            # We are a consumer, so "none" is the broker's answer for a quorum queue that was too slow.
+            reply = declared.result()
+            self._connection.keep(count, reply.message_count if reply.consumer_count else 1)
 
         # The reply can overtake a delivery that waits in the broker's channel. A second one cannot.
         declared.add_done_callback(

@@ -18,6 +18,7 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted
 from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.hazards import Assessment
+from rabbit_setup._plan.ladders import work_queue_of
 from rabbit_setup._plan.obstacles import login_obstacles
 from rabbit_setup._plan.staleness import IsUnchanged, check_is_same_cluster, refreshed
 
@@ -62,6 +63,14 @@ class Application:
                 executor.prepare(wait)
         except UndoneError as error:
             raise RefusedError(f"{error} Nothing was written.") from None
+        if wait:
+            # Queues fill while their consumers leave.
+            steps = (
+                step
+                for access, own, snapshot in self._clusters
+                for step in _reassessed(own, snapshot, access)
+            )
+            check_consent(replace(self.changeset, steps=tuple(steps)), consent)
         for executor, (_, _, snapshot) in zip(executors, self._clusters, strict=True):
             try:
                 executor.run(self._retired(snapshot.connection))
@@ -76,19 +85,15 @@ class Application:
     def _retired(self, connection: str) -> list[Key]:
         """A ladder that this plan edits may still have messages on their way to the parts that it retires."""
         edited = {step.part_of or step.key for step in self.changeset.steps}
-        return [
-            part.key
-            for part in self.changeset.cleanup
-            if part.key.connection == connection
-            and not any(q.vhost == part.key.vhost and part.key.name.startswith(f"{q.name}.") for q in edited)
-        ]
+        parts = (part.key for part in self.changeset.cleanup if part.key.connection == connection)
+        return [part for part in parts if part.sibling("queue", work_queue_of(part.name)) not in edited]
 
     def _failure(self, journal: Journal, general: dict[str, str]) -> RefusedError | PartialApplyError:
         address = self.changeset.address
         failed = {address(key): reason for key, reason in list(journal.failed.items())} | general
         if not journal.has_written:
             reasons = (f"  {where}: {reason}" for where, reason in failed.items())
-            return RefusedError("\n".join(["Refused, and the broker is as it was.", *reasons]))
+            return RefusedError("\n".join(["Refused. Every object and binding is as it was.", *reasons]))
         settled = {*journal.done, *journal.failed}
         not_done = [address(step.key) for step in self.changeset.steps if step.key not in settled]
         return PartialApplyError(map(address, list(journal.done)), failed, not_done)

@@ -1,5 +1,6 @@
 """Make a plan: read each cluster, draft its changes, count the queues at risk, and check for obstacles."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,13 +14,14 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.reader import read_plugins
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
-from rabbit_setup._model.errors import RefusedError, UsageError
+from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import Changeset, Step
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.destroy import draft_destruction
-from rabbit_setup._plan.draft import Draft, draft_changes
+from rabbit_setup._plan.draft import Draft, draft_changes, with_type
 from rabbit_setup._plan.hazards import Assessment
 from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for
 from rabbit_setup._plan.order import stages
@@ -50,7 +52,7 @@ def make_plan(
         raise RefusedError(f"--prune needs to know what the files own. {cure}")
 
     def plan_one(session: Session) -> tuple[Draft, Snapshot]:
-        own = declared.narrowed(session.connection) if len(sessions) > 1 else declared
+        own = declared.of_connection(session.connection) if len(sessions) > 1 else declared
         return _plan_cluster(own, session, goal, progress)
 
     results = (
@@ -59,7 +61,7 @@ def make_plan(
         else list(map(plan_one, sessions.values()))
     )
     drafts = [draft for draft, _ in results]
-    _check_are_distinct([snapshot for _, snapshot in results])
+    _check_are_distinct([snapshot for _, snapshot in results], goal.prune and bool(declared.root_scope.owns))
     return Changeset(
         steps=tuple(step for draft in drafts for step in draft.steps),
         unmanaged=tuple(key for draft in drafts for key in draft.unmanaged),
@@ -72,16 +74,18 @@ def make_plan(
     )
 
 
-def _check_are_distinct(snapshots: list[Snapshot]) -> None:
-    """Two connections may be two logins on one cluster, but then each vhost has one of them."""
-    seen: dict[tuple[str, str], str] = {}
-    for snapshot in snapshots:
-        for vhost in snapshot.vhosts if snapshot.cluster_id else ():
-            other = seen.setdefault((str(snapshot.cluster_id), vhost), snapshot.connection)
-            if other != snapshot.connection:
-                raise UsageError(
-                    f"The connections {other} and {snapshot.connection} lead to one vhost of one cluster."
-                )
+def _check_are_distinct(snapshots: list[Snapshot], prunes_cluster: bool) -> None:
+    """Two connections may be two logins on one cluster, as long as they do not manage the same things."""
+    for one, other in itertools.combinations(snapshots, 2):
+        if (
+            one.cluster_id
+            and one.cluster_id == other.cluster_id
+            and (prunes_cluster or one.vhosts & other.vhosts)
+        ):
+            names = f"{quoted(one.connection)} and {quoted(other.connection)}"
+            raise RefusedError(
+                f"The connections {names} lead to one cluster, and would undo each other's work."
+            )
 
 
 def _plan_cluster(
@@ -137,6 +141,14 @@ def _without_leader(declared: Declared, snapshot: Snapshot, session: Session) ->
 def _lint_against(declared: Declared, snapshot: Snapshot, steps: Sequence[Step]) -> list[Diagnostic]:
     """A fault in what the broker already has, and the plan leaves alone, stops nothing."""
     changed = {step.key for step in steps}
+    untyped = [
+        step
+        for step in steps
+        if step.key.kind == "queue" and step.after and "type" not in step.after.attributes
+    ]
+    typed = replace(
+        declared, resources={**declared.resources, **{s.key: with_type(s, snapshot) for s in untyped}}
+    )
     staying = {
         key: r
         for key, r in snapshot.resources.items()
@@ -146,5 +158,5 @@ def _lint_against(declared: Declared, snapshot: Snapshot, steps: Sequence[Step])
         replace(found, severity="warning")
         if found._subjects and changed.isdisjoint(found._subjects)
         else found
-        for found in check(declared, snapshot.cluster.version, staying)
+        for found in check(typed, snapshot.cluster.version, staying)
     ]

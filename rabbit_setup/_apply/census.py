@@ -14,7 +14,10 @@ from rabbit_setup._model.snapshot import Load
 QUIET_SECONDS = 10.5
 """A quorum queue's statistics can be 10 s old."""
 _PATIENCE_SECONDS = 25
-_STATISTICS = "columns=name,consumers,messages,messages_unacknowledged,messages_dlx,messages_delayed,message_stats.publish"
+_STATISTICS = (
+    "columns=name,consumers,message_stats.publish,"
+    "messages,messages_unacknowledged,messages_dlx,messages_delayed"
+)
 _TOTALS = "disable_stats=true&enable_queue_totals=true&columns=name,messages,messages_unacknowledged"
 
 Row = dict[str, Any]
@@ -101,8 +104,8 @@ class Census:
         )
 
     def _declare_passively(self, key: Key) -> tuple[int | None, int | None]:
+        from rabbit_setup._amqp.counts import sure_counts
         from rabbit_setup._amqp.errors import DeniedError
-        from rabbit_setup._amqp.requests import queue_counts
 
         if key.vhost in self._no_amqp or key.vhost in self._granted_soon:
             return None, None
@@ -112,7 +115,7 @@ class Census:
             self._no_amqp[key.vhost] = str(error).rstrip(".")
             return None, None
         try:
-            return queue_counts(connection, key.name)
+            return sure_counts(connection, key.name)
         except DeniedError:
             return None, None
 

@@ -1,15 +1,15 @@
 """Remove the retired parts of ladders, once nothing waits in them or leads to them."""
 
+from collections import Counter
 from collections.abc import Collection
 
 from rabbit_setup._apply.access import Access
 from rabbit_setup._apply.census import Census
 from rabbit_setup._apply.journal import Journal, UndoneError, delete
 from rabbit_setup._apply.removal import delete_queue
-from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.names import parse_step_exchange
-from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.ladders import is_way_back, ladder_owners
@@ -41,22 +41,23 @@ def clean_up(access: Access, retired: Collection[Key], journal: Journal) -> None
         if key.kind in ("queue", "exchange")
     }
 
-    def is_in_use(exchange: Resource) -> bool:
-        key, owner = exchange.key, owners[exchange.key]
-        if any(name == key.name and user.vhost == key.vhost for user, name in onward.items()):
-            return True
-        if any(destination_of(b) == key or not is_way_back(b, owner) for b in dependents.bindings(key)):
+    users = Counter(key.sibling("exchange", name) for key, name in onward.items() if isinstance(name, str))
+    waiting = {owners[queue.key] for queue in unfed if queue.key in live}
+
+    def is_in_use(exchange: Key) -> bool:
+        owner = owners[exchange]
+        if users[exchange] or not all(
+            is_way_back(binding, owner) for binding in dependents.bindings(exchange)
+        ):
             return True
         # While messages wait, a worker that gets them may still resend.
-        return not parse_step_exchange(key.name) and any(
-            q.key in live and owners[q.key] == owner for q in unfed
-        )
+        return owner in waiting and not parse_step_exchange(exchange.name)
 
     # By name, `Q.dead` comes before its alternate exchange, `Q.dead.first`.
     for exchange in sorted(
         (part for part in parts if part.key.kind == "exchange"), key=lambda part: part.key
     ):
-        if not is_in_use(exchange):
+        if not is_in_use(exchange.key):
             delete(access.client, [exchange])
-            del onward[exchange.key]
+            users[exchange.key.sibling("exchange", str(onward[exchange.key]))] -= 1
             journal.cleaned.append(exchange.key)

@@ -12,7 +12,8 @@ from rabbit_setup._apply.readback import discrepancies
 from rabbit_setup._apply.recreate import recreate
 from rabbit_setup._apply.removal import PARALLEL_WRITES, remove_queues
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._management.failures import LoginError, NotAllowedError, UnreachableError
+from rabbit_setup._kinds.permission import FULL_ACCESS
+from rabbit_setup._management.failures import LoginError, NotAllowedError, RejectedError, UnreachableError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, MOVES_MESSAGES, Step
 from rabbit_setup._model.resource import Key, Resource
@@ -48,6 +49,7 @@ class Executor:
         """Lock the queues that will move, and see them vacant. Raises before anything lasting is written."""
         self._deadline = time.monotonic() + wait
         granted_soon = vhosts_granted_soon(self._steps, self._snapshot)
+        self._rehearse_bindings(granted_soon)
         moves = [step for step in self._steps if self._is_move(step) and step.key.vhost not in granted_soon]
         if not moves:
             return
@@ -58,6 +60,22 @@ class Executor:
         for step in moves:
             if step.before and not is_current(step.resource, step.before):
                 vacancy.await_vacancy(self._access, step.before, self._deadline, self._journal.progress)
+
+    def _rehearse_bindings(self, granted_soon: set[str]) -> None:
+        """Making a binding that exists changes nothing, and shows that we could put it back."""
+        live, login = self._snapshot.resources, self._snapshot.cluster.login
+        for binding in self._carried():
+            permission = live.get(binding.key.sibling("permission", login))
+            has_full_access = binding.key.vhost in granted_soon or (
+                permission and permission.attributes == FULL_ACCESS
+            )
+            if binding.key.kind == "binding" and binding.key in live and not has_full_access:
+                try:
+                    create(self._access.client, [binding])
+                except RejectedError as error:
+                    raise UndoneError(
+                        f"A replacement could not restore {binding.key.address()}. {error}"
+                    ) from None
 
     def run(self, retired: Sequence[Key]) -> None:
         """Failures are in the journal. Raises only where no one step is to blame."""
@@ -116,7 +134,8 @@ class Executor:
 
     def _replace(self, step: Step) -> None:
         if not self._is_move(step):
-            recreate(self._access, step, may_drop=self._consent.allows(DROPS_CONSUMERS, step))
+            doomed = {other.key for other in self._steps if other.action == "delete"}
+            recreate(self._access, step, doomed, may_drop=self._consent.allows(DROPS_CONSUMERS, step))
             return
         from rabbit_setup._apply.move import QueueMove
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.copies import moved_copy
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import DeniedError, NackedError
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._amqp.mover import move
-from rabbit_setup._amqp.requests import queue_counts
 from rabbit_setup._apply import clients, vacancy
 from rabbit_setup._apply.access import Access
 from rabbit_setup._apply.census import Census
@@ -20,9 +20,10 @@ from rabbit_setup._apply.journal import Progress, UndoneError, create, delete
 from rabbit_setup._apply.removal import delete_queue
 from rabbit_setup._kinds.binding import BINDING, make_binding, redirected
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE
+from rabbit_setup._management.failures import RejectedError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.names import MOVE_PREFIX, parse_step_exchange
-from rabbit_setup._model.plan import Step
+from rabbit_setup._model.plan import LOSES_MESSAGES, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, quoted
 from rabbit_setup._plan import limits
@@ -87,14 +88,22 @@ class QueueMove:
                 self._divert()
                 self._drain(old)
                 self._delete(old)
-            except UndoneError:
+            except (UndoneError, RejectedError) as error:
                 self._give_back(bindings_first=True)
-                raise
+                raise UndoneError(str(error)) from None
         if old or self._live is None:
-            with _DECLARING:
-                create(self._client, [self._wanted])
-            time.sleep(_NEW_QUEUE_SECONDS)
+            try:
+                self._declare(self._wanted)
+            except RejectedError as error:
+                self._declare(self._marker.was)
+                self._give_back(bindings_first=True)
+                raise UndoneError(f"{error} {self._name} is back as it was.") from None
         self._give_back(bindings_first=False)
+
+    def _declare(self, queue: Resource) -> None:
+        with _DECLARING:
+            create(self._client, [queue])
+        time.sleep(_NEW_QUEUE_SECONDS)
 
     def _make_holding(self) -> None:
         holding, marked = self._holding, self._marker.arguments()
@@ -119,7 +128,7 @@ class QueueMove:
         return [binding["source"] for binding in bindings]
 
     def _ready(self, key: Key) -> int:
-        return queue_counts(self._amqp, key.name).ready
+        return sure_counts(self._amqp, key.name).ready
 
     def _divert(self) -> None:
         self._rebind(self._key, self._holding.inbox)
@@ -170,15 +179,22 @@ class QueueMove:
         raise UndoneError(f"The broker's statistics do not prove {self._name} empty. Are they switched off?")
 
     def _delete(self, old: Resource) -> None:
-        if fault := self._lack_of_room(self._ready(self._holding.backlog) + self._ready(self._holding.inbox)):
+        held = self._ready(self._holding.backlog) + self._ready(self._holding.inbox)
+        if fault := self._lack_of_room(held, self._bytes_moved):
             raise UndoneError(fault)
+        timed = [key for key in self._tightened if key not in limits.LENGTH_LIMITS]
+        if timed and held and not self._may_lose:
+            reason = (
+                f"{self._name} now holds {counted(held, 'message')}, which its new {timed[0]} may discard."
+            )
+            raise UndoneError(f"{reason} To accept that, add --allow {LOSES_MESSAGES}.")
         # An application may have bound it since.
         self._rebind(self._key, self._holding.inbox)
         delete_queue(self._access, old, may_lose=False, may_drop=False)
 
-    def _lack_of_room(self, messages: int) -> str | None:
+    def _lack_of_room(self, messages: int, size: int) -> str | None:
         refuses = limits.refuses_when_full(self._settings)
-        for key, amount in (("max-length", messages), ("max-length-bytes", self._bytes_moved)):
+        for key, amount in (("max-length", messages), ("max-length-bytes", size)):
             is_guarded = key in self._tightened and (refuses or not self._may_lose)
             if is_guarded and amount > self._settings[key]:
                 cure = "Raise it" if refuses else "Raise it, or allow loses-messages"
@@ -196,17 +212,23 @@ class QueueMove:
         rows = self._client.rows(*QUEUE.path(self._key), "bindings")
         steps = {row["source"] for row in rows if self._is_step(row["source"])}
 
+        bytes_returned = 0
+
+        def check_room(messages: int) -> None:
+            if not bindings_first and (fault := self._lack_of_room(messages, bytes_returned)):
+                raise BrokerError(f"{fault} The messages wait in holding queues for the next apply.")
+
         def copy(delivery: Delivery) -> Outgoing:
+            nonlocal bytes_returned
+            bytes_returned += len(delivery.body)
+            check_room(0)
             # The exchange that a message comes through is what tells the ladder its step.
             step = history.step_exchange(delivery, self._work_queue)
             exchange = step if step and step in steps else holding.to_queue.name
             return moved_copy(delivery, exchange, queue=self._work_queue, last_hop=True)
 
         def refill(source: Key) -> int:
-            if not bindings_first and (
-                fault := self._lack_of_room(self._ready(self._key) + self._ready(source))
-            ):
-                raise BrokerError(f"{fault} The messages wait in holding queues for the next apply.")
+            check_room(self._ready(self._key) + self._ready(source))
             return self._move(source, copy, f"Refilling {self._name}")
 
         refill(holding.backlog)

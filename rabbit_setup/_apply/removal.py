@@ -8,7 +8,7 @@ from rabbit_setup._apply.journal import Journal, UndoneError, create, delete
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.failures import UnreachableError
+from rabbit_setup._management.failures import RejectedError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, Step
 from rabbit_setup._model.resource import Resource
@@ -16,7 +16,7 @@ from rabbit_setup._model.snapshot import Load
 from rabbit_setup._model.text import counted, quoted
 from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.dependents import Dependents
-from rabbit_setup._plan.hazards import holdings
+from rabbit_setup._plan.limits import holdings
 
 PARALLEL_WRITES = 8
 
@@ -33,12 +33,10 @@ def delete_queue(access: Access, queue: Resource, *, may_lose: bool, may_drop: b
         ]
         try:
             access.client.send(Request("DELETE", QUEUE.path(queue.key), query="&".join(conditions)))
-        except UnreachableError:
-            raise
-        except BrokerError as error:
+        except RejectedError as error:
             raise UndoneError(f"{name} was not deleted. {error}") from None
         return
-    from rabbit_setup._amqp import requests
+    from rabbit_setup._amqp import counts, requests
 
     try:
         connection = access.amqp(queue.key.vhost)
@@ -48,7 +46,7 @@ def delete_queue(access: Access, queue: Resource, *, may_lose: bool, may_drop: b
         # Without AMQP, the statistics that were just checked are all that is known of its consumers.
         delete(access.client, [queue])
         return
-    ready, consumers = requests.queue_counts(connection, queue.key.name)
+    ready, consumers = counts.sure_counts(connection, queue.key.name)
     if (ready and not may_lose) or (consumers and not may_drop):
         raise UndoneError(f"{name} now has {counted(ready, 'message')} and {counted(consumers, 'consumer')}.")
     if (lost := requests.delete_queue(connection, queue.key.name)) and not may_lose:

@@ -8,8 +8,6 @@ from rabbit_setup._apply import clients
 from rabbit_setup._apply.access import Access
 from rabbit_setup._apply.census import QUIET_SECONDS, Census
 from rabbit_setup._apply.journal import Progress, UndoneError
-from rabbit_setup._kinds.queue import QUEUE
-from rabbit_setup._management.failures import NotFoundError
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, quoted
@@ -40,17 +38,9 @@ def lock(access: Access, queue: Key) -> None:
             ) from None
         except DeniedError as error:
             raise UndoneError(f"No holding queue can be made for {quoted(queue.name)}. {error}") from None
-    # Two clusters can have one name. Only the same cluster shows, over HTTP, a queue made over AMQP.
-    while True:
-        try:
-            access.client.get(*QUEUE.path(key), query="disable_stats=true&columns=name")
-            return
-        except NotFoundError:
-            if time.monotonic() > deadline + _LOCK_SECONDS:
-                raise UndoneError(
-                    "The AMQP address leads to another cluster. Give the right --amqp-url."
-                ) from None
-            time.sleep(0.2)
+    # Two clusters can have one name.
+    if not access.session.shows_queue(key.vhost, key.name):
+        raise UndoneError("The AMQP address leads to another cluster. Give the right --amqp-url.")
 
 
 def await_vacancy(access: Access, queue: Resource, deadline: float, progress: Progress) -> None:

@@ -1,5 +1,7 @@
 """The `rabbit-setup` command: a module per command, arguments in and an exit code out."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -74,4 +76,11 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # `work` runs the user's code, and gets an ordinary interpreter.
+    if sys.argv[1:2] != ["work"]:
+        # A topology is many small objects with no cycles, and searching them would take a third of the time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        # httpx would import its own command line, with click, rich and pygments, wherever click is installed.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     sys.exit(run(sys.argv[1:]))

@@ -46,6 +46,9 @@ def command(
                 else "An address is kind/vhost/name, such as queue/%2F/orders."
             )
             raise UsageError(f"The files declare nothing at {quoted(address)}. {cure}")
+        if declared.resources[found[0]].generated_by:
+            cure = "Remove the shorthand that asks for it, or destroy the queue that it serves."
+            raise UsageError(f"{quoted(address)} is generated. {cure}")
         chosen.add(found[0])
     with broker.sessions(declared.connections) as sessions:
         with progress_bar() as report:

@@ -48,6 +48,10 @@ def command(
         raise UsageError(
             "A comparison of files cannot be applied, so --against and --out do not go together."
         )
+    if out and out.suffix.lower() in (".yml", ".yaml"):
+        raise UsageError(
+            "A saved plan is JSON, and must not take the place of a topology file. Name it .json."
+        )
     declared = files.load()
     changeset = (
         _against_files(declared, files, against) if against else _against_broker(declared, broker, prune)

@@ -73,6 +73,9 @@ class BindingKind(Kind):
         keys = [key if key.strip(".") else key.replace(".", "%2E") for key in live.facts["properties_keys"]]
         return [Request("DELETE", (*self._path(live), key)) for key in keys]
 
+    def comparable(self, wanted: Resource, live: Resource) -> tuple[Attributes, Attributes]:
+        return {}, {}
+
     def to_file(self, resource: Resource) -> Any:
         """One item of its destination's `bindings`."""
         return {

@@ -23,7 +23,7 @@ CLUSTER_ID = "internal_cluster_id"
 _BROKERS_GLOBALS = (CLUSTER_ID, "cluster_tags", "imported_definition_hash_value")
 
 _URI_KEY = re.compile(r"(?:^|[-_])ur[il]s?$", re.IGNORECASE)
-_SECRET_KEY = re.compile(r"password|passphrase|secret|token|credential|api.?key", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"pass(?:word|phrase|$)|pwd|secret|token|credential|api.?key", re.IGNORECASE)
 
 
 def is_uri_place(key: str, text: str) -> bool:
@@ -34,11 +34,23 @@ def is_secret_place(key: str, text: str) -> bool:
     return is_uri_place(key, text) or bool(_SECRET_KEY.search(key))
 
 
+def is_password(key: str) -> bool:
+    """Its value is text even if it is all digits."""
+    return key.lower().endswith(("password", "passphrase"))
+
+
+def place_within(outer: str, inner: str) -> str:
+    """The key that says whether a value is secret: all that is under `credentials` is."""
+    return outer if _SECRET_KEY.search(outer) and not is_secret_place(inner, "") else inner
+
+
 def _hide_secrets(value: Any, key: str) -> Any:
     if isinstance(value, dict):
-        return {name: _hide_secrets(item, name) for name, item in value.items()}
+        return {name: _hide_secrets(item, place_within(key, name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_hide_secrets(item, key) for item in value]
+    if type(value) is int and is_password(key):
+        return Secret(str(value))
     if isinstance(value, str) and is_secret_place(key, value):
         return Secret(value, is_uri=is_uri_place(key, value))
     return value
@@ -96,7 +108,7 @@ class ParameterKind(GlobalParameterKind):
         if row["component"] in OTHER_KINDS_COMPONENTS:
             return None
         key = Key(connection, self.name, row["vhost"], join_name(row["component"], row["name"]))
-        return Resource(key, self.from_file(_hide_secrets(row["value"], row["name"])))
+        return Resource(key, self.from_file(_hide_secrets(row["value"], "")))
 
     def path(self, key: Key) -> tuple[str, ...]:
         component, name = split_name(key.name)

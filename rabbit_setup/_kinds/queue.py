@@ -10,6 +10,11 @@ def is_quorum(resource: Resource) -> bool:
     return resource.key.kind == "queue" and resource.attributes.get("type") == QUORUM
 
 
+def type_by_default(attributes: Attributes, default: str) -> str:
+    """Only a classic queue can be transient or auto-delete, and the broker's defaults respect that."""
+    return default if attributes["durable"] and not attributes["auto_delete"] else CLASSIC
+
+
 def _without_type(arguments: Attributes) -> Attributes:
     """Some versions add this argument and some do not, so the type is an attribute and nothing else."""
     return (

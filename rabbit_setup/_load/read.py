@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rabbit_setup._kinds.parameter import is_secret_place, is_uri_place
+from rabbit_setup._kinds.parameter import is_password, is_secret_place, is_uri_place, place_within
 from rabbit_setup._kinds.settings import (
     EXCHANGE_ARGUMENT_TYPES,
     PARAMETER_TYPES,
@@ -24,8 +24,10 @@ _TABLES: dict[str, Mapping[str, str]] = {
     "exchange_arguments": EXCHANGE_ARGUMENT_TYPES,
     "policy_definition": {key: setting.type for key, setting in POLICY_KEYS.items()},
     "parameter": PARAMETER_TYPES,
+    "global_parameter": {},
     "table": {},
 }
+_PARAMETERS = ("parameter", "global_parameter")
 _FAULTY = object()
 
 
@@ -57,9 +59,11 @@ class Reader:
         if type(node) is Scalar and node.is_null:
             return _null(node, how, key)
         if how in _TABLES:
-            if how != "parameter" and type(node) is not LocatedMap:
+            if how not in _PARAMETERS and type(node) is not LocatedMap:
                 raise _wrong_form(key, node, shape)
-            return self._free(node, _TABLES[how], key, span, how == "parameter")
+            # The name of a shovel says nothing of its values; that of a global parameter may.
+            place = key if how == "global_parameter" else ""
+            return self._free(node, _TABLES[how], place, span, how in _PARAMETERS)
         if type(node) is Scalar and how:
             value = self._scalar(node, how)
             if "x-one-or-list" not in shape:
@@ -144,12 +148,13 @@ class Reader:
             name = self._name(written, at)
             if name is _FAULTY or not self._is_new(name, at, entries):
                 continue
+            how, place = types.get(name, "any"), place_within(key, name)
             if isinstance(child, Scalar):
                 value = self._guarded(
-                    at, self._free_scalar, child, types.get(name, "any"), name, at, has_secrets
+                    at, self._free_scalar, child, how, place if how == "any" else name, at, has_secrets
                 )
             else:
-                value = self._free(child, {}, name, at, has_secrets)
+                value = self._free(child, {}, place, at, has_secrets)
             self._store(entries, name, value, at)
         return entries
 
@@ -158,7 +163,7 @@ class Reader:
             return _null(node, "routing_key" if key.endswith("-key") else how, key)
         if how != "any":
             return self._scalar(node, how)
-        is_text = not node.is_plain or isinstance(scalars.untyped(node.text), str)
+        is_text = not node.is_plain or is_password(key) or isinstance(scalars.untyped(node.text), str)
         if has_secrets and is_text and is_secret_place(key, node.text):
             return self._scalar(node, "uri" if is_uri_place(key, node.text) else "secret")
         text = self._variables.fill(node.text)

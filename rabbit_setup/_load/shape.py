@@ -1,5 +1,6 @@
 """The topology schema: as a guide for reading, and as the validator of shape."""
 
+from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -60,14 +61,46 @@ def _checks(shape: Any) -> Any:
     return checks or True
 
 
+def _outline(value: Any, checks: Any) -> Hashable:
+    """All that the checks can see of a value."""
+    if not isinstance(checks, dict):
+        return None
+    if isinstance(value, dict):
+        own, other = checks.get("properties", {}), checks.get("additionalProperties")
+        return tuple([(key, _outline(item, own.get(key, other))) for key, item in value.items()])
+    if isinstance(value, list):
+        return tuple([_outline(item, checks.get("items")) for item in value])
+    return str(value)
+
+
+@cache
+def _validator_class() -> Any:
+    """Thousands of queues have only a few outlines between them, so each outline is validated once."""
+    from jsonschema import Draft202012Validator, validators
+
+    def other_keys(validator: Any, checks: Any, instance: Any, shape: Shape) -> Iterator["ValidationError"]:
+        if "properties" in shape or not isinstance(instance, dict):
+            yield from Draft202012Validator.VALIDATORS["additionalProperties"](
+                validator, checks, instance, shape
+            )
+            return
+        passed = set()
+        for name, entry in instance.items():
+            outline = _outline(entry, checks) if len(instance) > 1 else None
+            if outline not in passed:
+                errors = list(validator.descend(entry, checks, path=name))
+                yield from errors
+                passed |= set() if errors else {outline}
+
+    return validators.extend(Draft202012Validator, {"additionalProperties": other_keys})  # type: ignore[no-untyped-call]
+
+
 def validate(document: LocatedMap, shape: Shape, problems: Problems, *, is_partial: bool = False) -> None:
     """Report every fault of shape and take the faulty parts out, so that later checks can still run.
 
     A partial document may lack required keys.
     """
-    from jsonschema import Draft202012Validator
-
-    errors = list(Draft202012Validator(_checks(shape)).iter_errors(document))
+    errors = list(_validator_class()(_checks(shape)).iter_errors(document))
     faulty: list[tuple[Any, ...]] = []
     for error in errors:
         if not (is_partial and error.validator == "required"):

@@ -9,7 +9,7 @@ from rabbit_setup._kinds.binding import make_binding
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._kinds.parameter import OTHER_KINDS_COMPONENTS, PARAMETER
 from rabbit_setup._kinds.permission import TOPIC_PERMISSION
-from rabbit_setup._kinds.queue import CLASSIC, QUEUE, QUEUE_TYPES, QUORUM, TYPE_ARGUMENT
+from rabbit_setup._kinds.queue import CLASSIC, QUEUE, QUEUE_TYPES, QUORUM, TYPE_ARGUMENT, type_by_default
 from rabbit_setup._kinds.vhost import VHOST
 from rabbit_setup._load.declarations import Declarations
 from rabbit_setup._load.ladders import asks_for_ladder
@@ -87,9 +87,7 @@ def _queue_attributes(
         del attributes["type"]
     default = vhost_default or (QUORUM if asks_for_ladder(body) else None)
     if default and "type" not in attributes:
-        # Only a classic queue can be transient or auto-delete, and the broker's defaults respect that.
-        is_lasting = attributes["durable"] and not attributes["auto_delete"]
-        return {"type": default if is_lasting else CLASSIC, **attributes}
+        return {"type": type_by_default(attributes, default), **attributes}
     return attributes
 
 

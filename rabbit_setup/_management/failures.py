@@ -24,7 +24,11 @@ class NotFoundError(BrokerError):
     """RabbitMQ itself says that the object does not exist."""
 
 
-class NotAllowedError(BrokerError):
+class RejectedError(BrokerError):
+    """RabbitMQ itself refused the request, and did not carry it out."""
+
+
+class NotAllowedError(RejectedError):
     """The login is right, but lacks a tag or a permission."""
 
 
@@ -107,7 +111,7 @@ def from_reply(reply: httpx.Response, target: Target, secrets: list[str]) -> Bro
     if status == 404 and code is not None:
         return NotFoundError(f"The broker did not find it: {reason}")
     if code is not None and status < 500:
-        return BrokerError(f"The broker refused it: {reason}")
+        return RejectedError(f"The broker refused it: {reason}")
     if status == 404 or reply.is_redirect:
         return not_the_api(target, status)
     return UnreachableError(

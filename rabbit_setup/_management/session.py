@@ -1,6 +1,9 @@
 """One broker for the length of a run."""
 
+import secrets
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -11,6 +14,7 @@ from rabbit_setup._management.reader import read_cluster, read_ports, read_snaps
 from rabbit_setup._management.target import Target
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import quoted
@@ -80,10 +84,31 @@ class Session:
         endpoint = Endpoint(url, **files) if url.startswith("amqps:") else Endpoint(url)
         connection = Connection(endpoint, name=f"rabbit-setup {purpose}", timeout=target.timeout)
         found = str(connection.server_properties.get("cluster_name"))
-        if found != cluster.name:
+        # Unless a cluster has been given a name, each node reports its own.
+        if found != cluster.name and not self._shares_a_probe(connection, vhost):
             connection.close()
             raise BrokerError(
                 f"{endpoint} is the cluster {quoted(found)}, but {target.url} is {quoted(cluster.name)}. "
                 "Give the right address with --amqp-url."
             )
         return connection
+
+    def _shares_a_probe(self, connection: "Connection", vhost: str) -> bool:
+        from rabbit_setup._amqp.requests import delete_queue, take_lock
+
+        name = f"{MOVE_PREFIX}{secrets.token_hex(8)}.lock"
+        try:
+            take_lock(connection, name)
+            is_shared = self.shows_queue(vhost, name)
+            delete_queue(connection, name)
+        except BrokerError:
+            return False
+        return is_shared
+
+    def shows_queue(self, vhost: str, name: str) -> bool:
+        """For a queue just made over AMQP, this proves that both addresses lead to one cluster."""
+        for pause in (0, 0.2, 0.5, 1, 2):
+            time.sleep(pause)
+            with suppress(NotFoundError):
+                return bool(self.client.get("queues", vhost, name, query="disable_stats=true&columns=name"))
+        return False

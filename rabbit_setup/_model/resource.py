@@ -106,7 +106,7 @@ def canonical(value: object) -> str:
 
 
 def same(left: object, right: object) -> bool:
-    return left == right and _encode(left) == _encode(right)
+    return left == right and (left == {} or _encode(left) == _encode(right))
 
 
 def secrets_in(value: object) -> Iterator[Secret]:

@@ -104,6 +104,10 @@ class Declared:
         origin = self.resources[key].origin
         return origin.body.get(name, default) if origin and origin.body else default
 
+    def of_connection(self, connection: str) -> "Declared":
+        """One cluster's part of a run over all of them."""
+        return replace(self.narrowed(connection), root_scope=self.root_scope)
+
     def narrowed(
         self, connection: str | None = None, vhost: str | None = None, *, may_be_empty: bool = False
     ) -> "Declared":
@@ -126,13 +130,18 @@ class Declared:
                 raise UsageError(
                     f"The files declare no vhost {quoted(vhost)}. They declare {known or 'none'}."
                 )
+        # The connections that this run does not look at may lead to the same cluster.
+        elsewhere = {
+            f"{kind}s": [key.name for key in self.resources if key.kind == kind and key not in kept]
+            for kind in ("user", "vhost")
+        }
         in_use = {key.connection for key in kept} | {connection}
         return replace(
             self,
             resources=kept,
             is_narrowed_from_several=self.has_several_connections,
             connections={name: value for name, value in self.connections.items() if name in in_use},
-            root_scope=self.root_scope if vhost is None else Scope(),
+            root_scope=Scope(self.root_scope.owns, elsewhere) if vhost is None else Scope(),
             scopes={key: scope for key, scope in self.scopes.items() if key in kept},
             ladders={key: ladder for key, ladder in self.ladders.items() if key in kept},
         )

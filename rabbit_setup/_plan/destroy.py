@@ -39,6 +39,10 @@ def draft_destruction(declared: Declared, snapshot: Snapshot, only: Collection[K
             doomed |= {
                 binding.key: binding for binding in dependents.bindings(key) if destination_of(binding) == key
             }
+    for key in [key for key in doomed if key.kind == "user" and only is None]:
+        if any(permission.key not in doomed for permission in dependents.of(key)):
+            skipped[key] = "it has other permissions"
+            del doomed[key]
     for key in [key for key in doomed if key.kind == "vhost"]:
         others = [r for r in dependents.of(key) if r.key not in doomed and outlives_deletion(r, snapshot)]
         if others or not snapshot.cluster.grants("administrator"):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.permission import FULL_ACCESS
-from rabbit_setup._kinds.queue import CLASSIC
+from rabbit_setup._kinds.queue import CLASSIC, type_by_default
 from rabbit_setup._kinds.user import user_key
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.plan import MASS_DELETE, Hazard, Step
@@ -43,7 +43,9 @@ def draft_changes(declared: Declared, snapshot: Snapshot, skipped: dict[Key, str
         if key not in skipped and key.kind not in snapshot.unread
     }
     steps = [_with_type_hint(step, declared) for step in compare(wanted, live) if step.key not in markers]
-    steps += [resumption(wanted[key], live.get(key)) for key in markers if key in wanted]
+    steps += [
+        resumption(wanted[key], live.get(key), marker) for key, marker in markers.items() if key in wanted
+    ]
     undeclared = sort_undeclared(declared, live, snapshot.cluster.login, set(markers), prune=prune)
     steps += finish_deletions(undeclared.deletions, undeclared.owned_queues)
     unset = {
@@ -55,7 +57,11 @@ def draft_changes(declared: Declared, snapshot: Snapshot, skipped: dict[Key, str
         cleanup=undeclared.cleanup,
         not_compared={key: names for key, names in unset.items() if names},
         skipped=skipped,
-        diagnostics=[*unreadable(declared, snapshot), *_left_unfinished(markers, wanted)],
+        diagnostics=[
+            *unreadable(declared, snapshot),
+            *_left_unfinished(markers, wanted),
+            *_blind_spots(declared, snapshot, steps),
+        ],
     )
 
 
@@ -63,10 +69,18 @@ def _unset_variables(resource: Resource) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for secret in secrets_in(resource.attributes) for name in secret.unset))
 
 
-def resumption(wanted: Resource, live: Resource | None) -> Step:
-    step = step_for(wanted, live) if live else None
-    step = step or Step("replace", wanted.key, live, wanted, part_of=wanted.generated_by)
-    return replace(step, resumes=True)
+def resumption(wanted: Resource, live: Resource | None, marker: Marker) -> Step:
+    difference = (live and step_for(wanted, live)) or step_for(wanted, marker.was)
+    fields = difference.fields if difference else ()
+    return Step("replace", wanted.key, live, wanted, fields, part_of=wanted.generated_by, resumes=True)
+
+
+def with_type(step: Step, snapshot: Snapshot) -> Resource:
+    """A queue whose type the files leave open, with the type that it will get."""
+    queue, vhost = step.resource, snapshot.resources.get(step.key.vhost_key)
+    default = (vhost and vhost["default_queue_type"]) or snapshot.cluster.default_queue_type
+    queue_type = step.before["type"] if step.before else type_by_default(queue.attributes, default)
+    return replace(queue, attributes={"type": queue_type, **queue.attributes})
 
 
 def _with_type_hint(step: Step, declared: Declared) -> Step:
@@ -138,3 +152,15 @@ def _left_unfinished(markers: dict[Key, Marker], wanted: Resources) -> Iterable[
         message = f"A replacement of {key.address()} is under way, and these files do not declare it."
         cure = "Apply the files that do, which finishes it. Until then it is left alone."
         yield diagnose("unfinished-replacement", None, message, cure, severity="warning")
+
+
+def _blind_spots(declared: Declared, snapshot: Snapshot, steps: list[Step]) -> Iterable[Diagnostic]:
+    if not declared.resources:
+        cure = "Check that they are the right files, and whole."
+        yield diagnose("nothing-declared", None, "The files declare nothing.", cure, severity="warning")
+    if "parameter" in snapshot.unread and any((s.action, s.key.kind) == ("delete", "queue") for s in steps):
+        message = (
+            f"{quoted(snapshot.cluster.login)} may not read shovels, so a pruned queue may be a shovel's."
+        )
+        cure = "List such queues under ignore, or use a login with the policymaker tag."
+        yield diagnose("missing-rights", None, message, cure, severity="warning")

@@ -22,10 +22,10 @@ from rabbit_setup._plan import limits
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.diff import is_current, outcome
 from rabbit_setup._plan.holding import as_if_finished, unfinished
+from rabbit_setup._plan.limits import holdings
+from rabbit_setup._plan.squeezes import Squeeze, squeezes
 from rabbit_setup._routing.patterns import compiled, permits
 from rabbit_setup._routing.policies import Policies
-
-_POLICY_KINDS = ("policy", "operator_policy")
 
 
 def why_not_carried(queue: Resource, load: Load) -> str | None:
@@ -37,15 +37,10 @@ def why_not_carried(queue: Resource, load: Load) -> str | None:
     return load.no_amqp and f"there is no AMQP access ({load.no_amqp})"
 
 
-def holdings(load: Load) -> str:
-    if load.messages:
-        return f"holds {'' if load.is_exact or load.ready else 'about '}{counted(load.messages, 'message')}"
-    return "is empty" if load.is_proved_empty else "is not proved empty"
-
-
 class Assessment:
     def __init__(self, steps: Sequence[Step], snapshot: Snapshot) -> None:
         self._steps = steps
+        self._snapshot = snapshot
         self._version = snapshot.cluster.version
         self._unread = snapshot.unread
         self._markers = unfinished(snapshot.resources)
@@ -67,26 +62,27 @@ class Assessment:
         return self._policies[0].effective(queue), self._policies[1].effective(self._after[queue.key])
 
     @cached_property
-    def _squeezed(self) -> dict[Key, list[Resource]]:
-        """By changed policy, the queues that stay and get tighter limits through it."""
-        changed = {step.key for step in self._steps}
-        vhosts = {key.vhost for key in changed if key.kind in _POLICY_KINDS}
+    def _squeezed(self) -> dict[Key, list[Squeeze]]:
+        return squeezes(self._steps, self._snapshot, {step.key for step in self._steps if not step.after})
+
+    @cached_property
+    def _feeders(self) -> dict[Key, list[Resource]]:
+        """By deleted or replaced queue, the others that dead-letter to it through the default exchange."""
+        targets = {step.key for step in self._steps if step.key.kind == "queue" and step.before}
         found: dict[Key, list[Resource]] = defaultdict(list)
-        for key, queue in self._before.items() if vhosts else ():
-            if key.kind != "queue" or key.vhost not in vhosts or key not in self._after:
-                continue
-            # A queue that is replaced feels the new policies first, as it is now.
-            before, after = (policies.effective(queue) for policies in self._policies)
-            if limits.tightened(before, after) or limits.stops_keeping_dead_letters(before, after):
-                winners = (
-                    side.winner(queue, kind) for side in reversed(self._policies) for kind in _POLICY_KINDS
-                )
-                found[next(w.key for w in winners if w and w.key in changed)].append(queue)
+        for key, queue in self._before.items() if targets else ():
+            settings = (
+                self._policies[0].effective(queue) if key.kind == "queue" and key in self._after else {}
+            )
+            target = key.sibling("queue", str(settings.get("dead-letter-routing-key")))
+            if settings.get("dead-letter-exchange") == "" and target in targets and target != key:
+                found[target].append(queue)
         return found
 
     def queues_to_count(self) -> tuple[list[Resource], list[Resource]]:
         """Those whose load matters; and those of them for which it matters whether they are empty."""
-        moved, to_prove = [], [queue for queues in self._squeezed.values() for queue in queues]
+        moved, to_prove = [], [squeeze.queue for found in self._squeezed.values() for squeeze in found]
+        to_prove += [queue for queues in self._feeders.values() for queue in queues]
         for step in self._steps:
             if step.key.kind == "queue" and step.before:
                 moved.append(step.before)
@@ -100,7 +96,7 @@ class Assessment:
         steps = []
         for step in self._steps:
             found = list(self._hazards(step, loads, stranded)) if step.before or step.resumes else []
-            found += self._squeezes(step, loads) if step.key.kind in _POLICY_KINDS else ()
+            found += self._squeezes(step, loads) if step.key in self._squeezed else ()
             if found or step.key in loads or step.action == "replace":
                 names = {hazard.name for hazard in found}
                 hazards = (*found, *(hazard for hazard in step.hazards if hazard.name not in names))
@@ -110,6 +106,12 @@ class Assessment:
         return steps
 
     def _hazards(self, step: Step, loads: Mapping[Key, Load], stranded: set[Key]) -> Iterator[Hazard]:
+        feeders = [queue for queue in self._feeders.get(step.key, ()) if not loads[queue.key].is_proved_empty]
+        if feeders:
+            names = listed(quoted(queue.key.name) for queue in feeders)
+            yield Hazard(
+                LOSES_MESSAGES, f"while it is absent, what {names} dead-letters to it by name is dropped"
+            )
         match step.key.kind, step.action:
             case "queue", "delete":
                 yield from _of_deleting(loads[step.key])
@@ -129,6 +131,12 @@ class Assessment:
                 assert step.before
                 if lost := set(step.before["tags"]) - set(self._after[step.key]["tags"]):
                     yield Hazard(REVOKES_ACCESS, f"it loses the tag {listed(sorted(lost))}")
+                if step.key.name == self._snapshot.cluster.login and ("password_hash",) in [
+                    f.path for f in step.fields
+                ]:
+                    yield Hazard(REVOKES_ACCESS, "it is the login in use, whose password will stop working")
+            case "topic_permission", "update" if any(field.after != ".*" for field in step.fields):
+                yield Hazard(REVOKES_ACCESS, "it may lose routing keys")
             case "permission", "update":
                 if lost_access := self._lost_access(step):
                     yield Hazard(REVOKES_ACCESS, f"it loses {listed(lost_access, 3)}")
@@ -149,33 +157,16 @@ class Assessment:
         if not marker:
             yield Hazard(MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order")
         before, after = self._settings(marker.was if marker else step.before or step.resource)
-        # What a resumed replacement carries is in its holding queues; the mover checks lengths as it goes.
-        keys = [
-            key for key in limits.tightened(before, after) if not marker or key not in limits.LENGTH_LIMITS
-        ]
+        # What a resumed replacement carries is in its holding queues, where the mover can count it.
+        keys = [key for key in limits.tightened(before, after) if not (marker and key == "max-length")]
         if exceeded := limits.exceeded(after, keys, Load() if marker else load):
             held = "its messages" if marker else f"what it holds: it {holdings(load)}"
             yield Hazard(LOSES_MESSAGES, f"the new {listed(exceeded)} may discard {held}")
 
-    def _squeezes(self, step: Step, loads: Mapping[Key, Load]) -> list[Hazard]:
-        reasons = []
-        for queue in self._squeezed.get(step.key, ()):
-            load = loads[queue.key]
-            before, after = (policies.effective(queue) for policies in self._policies)
-            keys = limits.tightened(before, after)
-            if limits.harmless_in_place(before, after, queue["type"]):
-                keys = [key for key in keys if key not in limits.LENGTH_LIMITS]
-            if exceeded := limits.exceeded(after, keys, load):
-                reasons.append(f"{listed(exceeded)} on {quoted(queue.key.name)}, which {holdings(load)}")
-            elif limits.stops_keeping_dead_letters(before, after) and load.kept_dead_letters != 0:
-                reasons.append(
-                    f"the end of at-least-once on {quoted(queue.key.name)}, which may keep dead letters"
-                )
-        return (
-            [Hazard(LOSES_MESSAGES, f"messages may go at once through {listed(reasons, 3)}")]
-            if reasons
-            else []
-        )
+    def _squeezes(self, step: Step, loads: Mapping[Key, Load]) -> Iterator[Hazard]:
+        threats = (squeeze.threat(loads[squeeze.queue.key]) for squeeze in self._squeezed[step.key])
+        if reasons := list(filter(None, threats)):
+            yield Hazard(LOSES_MESSAGES, f"messages may go at once through {listed(reasons, 3)}")
 
     def _stranded(self) -> set[Key]:
         removed = [

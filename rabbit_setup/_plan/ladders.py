@@ -33,7 +33,9 @@ def ladder_owners(resources: Resources) -> dict[Key, Key]:
             if queue in known and queue.name != key.name:
                 owners[key] = queue
     for key, resource in resources.items():
-        if key.kind == "binding" and (owner := owners.get(source_of(resource))):
+        owner = owners.get(source_of(resource)) if key.kind == "binding" else None
+        # Anyone may listen on the error fanout: the ladder works the same, so that binding is theirs.
+        if owner and (resource["source"] != LadderNames(owner.name).error or is_error_part(resource, owner)):
             owners[key] = owner
     return owners
 
@@ -55,6 +57,13 @@ def _marked_as_part(resource: Resource) -> str | None:
             way_back = LadderNames(wait[0]).step_exchange(wait[1])
             return wait[0] if resource["arguments"].get("x-dead-letter-exchange") == way_back else None
     return None
+
+
+def work_queue_of(part: str) -> str:
+    """For the name of a wait queue or of a ladder's exchange."""
+    if numbered := parse_wait_queue(part) or parse_step_exchange(part):
+        return numbered[0]
+    return next((part.removesuffix(suffix) for suffix in _ALTERNATES if part.endswith(suffix)), part)
 
 
 def is_error_part(resource: Resource, owner: Key) -> bool:

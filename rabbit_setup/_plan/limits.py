@@ -3,12 +3,19 @@
 from rabbit_setup._kinds.queue import QUORUM
 from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.snapshot import Load
+from rabbit_setup._model.text import counted
 from rabbit_setup._model.units import parse_duration
 
 LENGTH_LIMITS = ("max-length", "max-length-bytes")
 _TIME_LIMITS = ("message-ttl", "expires", "max-age")
 _KEEPS_DEAD_LETTERS = {"dead-letter-strategy": "at-least-once", "overflow": "reject-publish"}
 _DAYS = {"Y": 365, "M": 30, "D": 1}
+
+
+def holdings(load: Load) -> str:
+    if load.messages:
+        return f"holds {'' if load.is_exact or load.ready else 'about '}{counted(load.messages, 'message')}"
+    return "is empty" if load.is_proved_empty else "is not proved empty"
 
 
 def _amount(value: object) -> float:

@@ -1,14 +1,15 @@
 """What would make the broker refuse a change, or make it reach further than the plan says."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._kinds.parameter import PLUGIN_OF_COMPONENT, UPSTREAM
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.plan import MOVES_MESSAGES, Step
-from rabbit_setup._model.resource import Resource, secrets_in, split_name
+from rabbit_setup._model.resource import Key, Resource, secrets_in, split_name
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._plan import limits, rights
@@ -48,7 +49,13 @@ def broker_obstacles(
 ) -> list[Diagnostic]:
     """Those that stand whoever applies the plan. `plugins` is None if the broker does not say."""
     found = [obstacle for step in steps for obstacle in _of_step(step, snapshot, plugins)]
-    return [*found, *_cascades(steps, snapshot), *_overfull(steps, snapshot)]
+    return [
+        *found,
+        *_cascades(steps, snapshot),
+        *_overfull(steps, snapshot),
+        *_unfit_bindings(steps, snapshot),
+        *_queue_limits(steps, snapshot),
+    ]
 
 
 def _of_step(step: Step, snapshot: Snapshot, plugins: Collection[str] | None) -> Iterator[Diagnostic]:
@@ -112,6 +119,56 @@ def _overfull(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[Diagnostic]
             )
             cure = f"It holds {ready:,}. Let consumers drain it first, or raise the limit."
             yield _error("queue-too-full", step, message, cure)
+
+
+def _unfit_bindings(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[Diagnostic]:
+    """The bindings that a replacement could not put back as they are."""
+    replaced = [step for step in steps if step.action == "replace"]
+    dependents = Dependents(snapshot.resources if replaced else {}, snapshot.cluster.version)
+    doomed = {step.key for step in steps if step.action == "delete"}
+    for step in replaced:
+        for binding in dependents.bindings(step.key):
+            is_source = source_of(binding) == step.key
+            fault = _binding_fault(binding, step.resource["type"] if is_source else None)
+            if fault and binding.key not in doomed and not binding.facts.get("internal"):
+                message = f"Replacing {_what(step)} cannot restore {binding.key.address()}: {fault}."
+                yield _error(
+                    "not-changeable", step, message, "Remove that binding first, or prune it in this run."
+                )
+
+
+def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
+    arguments = binding["arguments"]
+    if any(value in (None, "undefined") for value in arguments.values()):
+        return "it matches on a header's mere presence, which the management API cannot write"
+    if new_type == "x-consistent-hash" and not binding["routing_key"].isdecimal():
+        return "the new type takes only a number as the key"
+    if new_type == "headers" and arguments.get("x-match", "all") not in (
+        "all",
+        "any",
+        "all-with-x",
+        "any-with-x",
+    ):
+        return "the new type refuses its x-match"
+    return None
+
+
+def _queue_limits(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[Diagnostic]:
+    """A move needs a lock and two holding queues, and queues are created before any is deleted."""
+    extra: Counter[Key] = Counter()
+    for step in steps:
+        if step.key.kind == "queue":
+            is_move = any(hazard.name == MOVES_MESSAGES for hazard in step.hazards)
+            extra[step.key.vhost_key] += 3 if is_move else step.action == "create"
+    after = outcome(snapshot.resources, [step for step in steps if step.key in extra]) if extra else {}
+    limited = {
+        key: after[key].attributes.get("limits", {}).get("max-queues", -1) for key in +extra if key in after
+    }
+    for vhost, limit in limited.items():
+        live = (key for key in snapshot.resources if key.kind == "queue" and key.vhost == vhost.name)
+        if limit >= 0 and (peak := sum(1 for _ in live) + extra[vhost]) > limit:
+            message = f"{quoted(vhost.name)} allows {limit:,} queues, and this plan needs {peak:,} at once."
+            yield diagnose("queue-limit", None, message, "Raise max-queues, or prune first.")
 
 
 def login_obstacles(steps: Sequence[Step], snapshot: Snapshot) -> list[Diagnostic]:

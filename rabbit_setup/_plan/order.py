@@ -50,13 +50,19 @@ def _route(step: Step) -> Hashable:
     return source_of(binding), binding["routing_key"], canonical(binding["arguments"])
 
 
+def _turn(step: Step) -> tuple[bool, int]:
+    """A policy that exempts a queue must come before the one that it outranks, and go after it."""
+    priority = step.resource.attributes.get("priority", 0)
+    return (True, priority) if step.action == "delete" else (False, -priority)
+
+
 def stages(steps: Sequence[Step], snapshot: Snapshot) -> list[Stage]:
     generated = [step for step in steps if step.key.kind == "binding" and step.part_of and not step.goes_with]
     added, removed = ({_route(s) for s in generated if s.action == action} for action in ("create", "delete"))
     switched = added & removed
     absent = {step.key for step in steps if step.resumes and step.before is None}
     lanes: dict[tuple[Phase, int, str], dict[Hashable, list[Step]]] = defaultdict(lambda: defaultdict(list))
-    for step in sorted(steps, key=lambda step: step.action == "delete"):
+    for step in sorted(steps, key=_turn):
         kind = step.key.kind
         lane: Hashable = step.key.vhost if KINDS[kind].one_at_a_time else step.key
         if kind == "binding" and step.part_of and switched and _route(step) in switched:
@@ -88,7 +94,8 @@ def _phase(step: Step, steps: Sequence[Step], snapshot: Snapshot, absent: set[Ke
             is_exit = is_way_back(step.resource, owner) or is_error_part(step.resource, owner)
             return Phase.LADDER_EXITS if is_exit else Phase.LADDER_ROUTES
         return Phase.WIRE
-    if kind == "policy" and owner and owner.kind == "queue" and owner in snapshot.resources:
+    is_new_policy = (kind, step.action) == ("policy", "create")
+    if is_new_policy and owner and owner.kind == "queue" and owner in snapshot.resources:
         return Phase.DEAD_LETTER_POLICIES
     if kind == "queue" and step.action == "replace":
         return Phase.REPLACE_QUEUES

@@ -20,11 +20,10 @@ def outside_links(resources: Resources, amqp_ports: frozenset[int]) -> dict[Key,
 def _is_inside(uri: str | None, ports: frozenset[int]) -> bool:
     try:
         parts = urlsplit(uri or "")
-        is_loopback = parts.hostname in ("127.0.0.1", "localhost") and parts.port in ports
+        host, port = parts.hostname, parts.port
     except ValueError:
         return False
+    if parts.scheme != "amqp" or "@" in parts.path + parts.query + parts.fragment:
+        return False
     # A URI with no host at all means the broker itself.
-    is_direct = (
-        parts.hostname is None and parts.port is None and "@" not in parts.path + parts.query + parts.fragment
-    )
-    return parts.scheme == "amqp" and (is_loopback or is_direct)
+    return (host, port) == (None, None) or (host in ("127.0.0.1", "localhost") and port in ports)

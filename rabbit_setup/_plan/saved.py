@@ -14,7 +14,7 @@ from rabbit_setup._model.plan import Changeset, ClusterMark, Hazard, Step
 from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in
 from rabbit_setup._model.schemas import schema
 from rabbit_setup._model.secret import Secret
-from rabbit_setup._model.text import printable
+from rabbit_setup._model.text import listed, printable
 
 FORMAT = 1
 MAX_BYTES = 100_000_000
@@ -56,7 +56,7 @@ def _reference(secret: Secret, where: str) -> dict[str, Any]:
 
 def _without_secrets(value: Any, path: list[str | int], found: list[dict[str, Any]], where: str) -> Any:
     if isinstance(value, Secret):
-        found.append({"path": path, **_reference(value, where)})
+        found.append({"path": path, "was_set": value.value is not None, **_reference(value, where)})
         return None
     if isinstance(value, dict):
         return {key: _without_secrets(item, [*path, key], found, where) for key, item in value.items()}
@@ -149,7 +149,11 @@ def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step
         holder = attributes
         for name in secret["path"][:-1]:
             holder = holder[name]
-        holder[secret["path"][-1]] = read_secret(secret)
+        value = holder[secret["path"][-1]] = read_secret(secret)
+        # An update would take the unset secret for unchanged, and skip what the plan promised.
+        if secret["was_set"] and value.unset:
+            needs = f"{key.address()} needs {printable(listed(value.unset))}"
+            raise RefusedError(f"The planned change of {needs}, which is not set. Nothing was written.")
     after = None if attributes is None else Resource(key, attributes)
     part_of, goes_with = (entry[name] and Key(*entry[name]) for name in ("part_of", "goes_with"))
     hazards = tuple(Hazard(**hazard) for hazard in entry["hazards"])

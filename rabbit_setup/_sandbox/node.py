@@ -98,8 +98,9 @@ class Node:
         with locked(self._file("running.lock")) as lock, self._file("output.log").open("w") as output:
             os.set_inheritable(lock, True)
             process = os.posix_spawn(
-                self.server,
-                [self.server],
+                "/bin/sh",
+                # RabbitMQ crashes once its working folder is deleted, so it does not keep the caller's.
+                ["sh", "-c", 'cd "$1" && exec "$2"', "sh", self.folder, self.server],
                 self.environment(),
                 file_actions=[
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

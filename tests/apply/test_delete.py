@@ -4,7 +4,7 @@ import pytest
 
 from rabbit_setup import Broker, PartialApplyError, RefusedError, load
 from tests.support.brokers import eventually
-from tests.support.project import allow
+from tests.support.project import allow, command
 from tests.support.proxy import Proxy
 
 INTERRUPTS = allow("interrupts-publishers")
@@ -266,3 +266,59 @@ def test_destroy_only_takes_one_queue_with_its_ladder(project):
 
     assert result.code == 0, result.text
     assert (project.names("queues"), project.names("exchanges")) == ({"b"}, {"x"})
+
+
+CAP = {"cap": {"pattern": ".*", "definition": {"max-length": 2}}}
+
+
+def exemption(pattern, priority=10):
+    return {"pattern": pattern, "priority": priority, "definition": {"max-length": 1000}}
+
+
+def test_an_exemption_is_written_before_the_cap_and_deleted_after_it(project):
+    project.write(queues={"q": {}}).apply()
+    project.publish("", "q", [b"m"] * 20)
+
+    project.write(queues={"q": {}}, policies={**CAP, "a": exemption("^q$")}).apply()
+    project.write(owns="all", queues={"q": {}}).apply("--prune")
+
+    assert (project.ready("q"), project.names("policies")) == (20, set())
+
+
+def test_a_limit_that_would_apply_only_between_two_writes_is_a_hazard(project):
+    project.write(queues={"q": {}}, policies={**CAP, "a": exemption("^q$")}).apply()
+    project.publish("", "q", [b"m"] * 20)
+
+    project.write(queues={"q": {}}, policies={**CAP, "a": exemption("^other$"), "b": exemption("^q$", 5)})
+
+    assert "loses-messages" in project.refused()
+
+
+def test_a_part_of_a_ladder_cannot_be_destroyed_alone(project):
+    project.write(queues={"q": {"retry": ["1s"]}})
+
+    assert "is generated" in project.run("destroy", "--yes", "--only", f"exchange/{project.vhost}/q.dead").err
+
+
+def test_two_connections_to_one_cluster_do_not_prune_each_others_users(project):
+    users = {f"{project.vhost}-{name}": {"connection": name} for name in "ab"}
+    root = {
+        "connections": {name: {"url": project.url} for name in "ab"},
+        "users": users,
+        "owns": {"users": list(users)},
+    }
+    assert command("apply", project.write(root, connection="a").path, "--yes").code == 0
+
+    assert "lead to one cluster" in command("plan", project.path, "--prune").err
+    assert command("plan", project.path, "--prune", "--connection", "a", "--detailed-exitcode").code == 0
+
+
+def test_destroying_one_vhost_keeps_a_user_that_another_needs(project):
+    user, other = f"{project.vhost}-u", f"{project.vhost}-other"
+    project.write(
+        {"users": {user: {}}, "vhosts": {other: {"permissions": {user: {}}}}}, permissions={user: {}}
+    ).apply()
+
+    assert project.run("destroy", "--yes", "--vhost", project.vhost, *allow("revokes-access")).code == 0
+
+    assert (project.definitions(), project.broker.get("permissions", other, user)["user"]) == (None, user)

@@ -282,3 +282,20 @@ def test_the_company_example_applies_and_one_team_leaves_the_others_alone(own_br
         for kind, names in before.items():
             for name in {row["name"] for row in own_broker.get(kind)} - names:
                 own_broker.delete(kind, name)
+
+
+def test_another_team_may_listen_on_an_error_fanout(project):
+    ladder = {"q": {"retry": ["1s"]}}
+    project.write(queues={**ladder, "alerts": {"bindings": [{"exchange": "q.error"}]}}).apply()
+
+    assert project.write(owns={"queues": ["q"]}, queues=ladder).changes("--prune") == {}
+
+
+def test_a_ladders_policy_rises_before_the_one_that_it_carries(project):
+    def write(priority):
+        policies = {"base": {"pattern": "^q$", "priority": priority, "definition": {"message-ttl": "1h"}}}
+        return with_queue(project, policies, type="classic", retry=["1h"], dead_letter_via="policy")
+
+    write(0).apply()
+
+    assert [name for _, _, name in write(5).changes()] == ["rabbit-setup.dead-letter.q", "base"]

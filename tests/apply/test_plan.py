@@ -183,7 +183,7 @@ def test_without_a_terminal_apply_needs_yes(project):
 
 def test_a_failure_says_what_was_done_and_a_rerun_finishes(project):
     project.write().apply()
-    project.broker.put("vhost-limits", project.vhost, "max-queues", body={"value": 0})
+    login = project.login("management", pattern="^x$")
     project.write(exchanges={"x": {}}, queues={"q": BOUND})
 
     with Broker(project.url) as broker:
@@ -198,9 +198,9 @@ def test_a_failure_says_what_was_done_and_a_rerun_finishes(project):
     project.broker.delete("exchanges", project.vhost, "x")
     result = project.run("apply", "--yes")
     assert result.code == 3
-    assert all(word in result.err for word in ("Done: 1", "Not done: 1", "Failed: 1", "limit"))
+    assert all(word in result.err for word in ("Done: 1", "Not done: 1", "Failed: 1", "refused"))
 
-    project.broker.delete("vhost-limits", project.vhost, "max-queues")
+    assert project.login("management") == login
     project.apply()
     assert project.bindings() == {("x", "q", "k")}
 
@@ -278,6 +278,7 @@ def test_the_login_cannot_lock_itself_out_by_accident(project):
 
     assert "revokes-access" in project.write({"users": {login: {"tags": []}}}).refused()
     assert "revokes-access" in project.write(permissions={login: {}}).refused()
+    assert "revokes-access" in project.write({"users": {login: {"password_hash": "typo"}}}).refused()
     project.write({"owns": {"users": [login]}}, owns={"permissions": [login]}).apply("--prune")
     assert project.broker.get("permissions", project.vhost, login)["configure"] == ".*"
 

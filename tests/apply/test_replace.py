@@ -10,12 +10,13 @@ import pika
 import pytest
 
 from rabbit_setup import Broker, PartialApplyError, RefusedError, load
-from rabbit_setup._amqp import requests
+from rabbit_setup._amqp import counts, requests
 from rabbit_setup._apply import move
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND, ROOT
 from tests.support.ladders import LivePublisher, await_count, preload, reject, rejections
-from tests.support.project import Project, allow
+from tests.support.project import Project, allow, command
+from tests.support.proxy import Proxy
 
 MOVE = allow("moves-messages")
 FANOUT = {"x": {"type": "fanout"}}
@@ -199,11 +200,11 @@ def test_attempts_and_steps_survive_in_work_wait_and_error_queues(each_project):
         1,
     )
     await_count(project, "q.retry.2.1h", 2)
-    counts = {
+    attempts = {
         body: properties.headers["rabbit-setup-failures"] + rejections(properties, "q")
         for _, properties, body in project.broker.take_all(project.vhost, "q.retry.2.1h")
     }
-    assert counts == {b"waiting": 2, b"second attempt": 2}
+    assert attempts == {b"waiting": 2, b"second attempt": 2}
 
 
 def test_consumers_are_named_and_wait_lets_them_leave(project):
@@ -264,8 +265,8 @@ def test_a_holding_queue_that_wrongly_counts_0_is_not_deleted(project, monkeypat
 
         return count
 
-    for module in (move, requests):
-        monkeypatch.setattr(module, "queue_counts", slow_to_answer(module.queue_counts))
+    for module in (move, counts):
+        monkeypatch.setattr(module, "sure_counts", slow_to_answer(module.sure_counts))
     with_queue(project, type="quorum").apply(*MOVE)
 
     assert project.bodies("q") == bodies
@@ -397,3 +398,112 @@ def test_an_exchange_gets_back_its_bindings_and_topic_permissions_even_if_killed
     for name in names:
         project.publish(f"from-{name}", "a.b", [b"m"])
     assert project.ready("q") == len(names)
+
+
+def fail_to_declare_the_new_queue(project, status, body=b""):
+    def interfere(request):
+        is_new = request.command == "PUT" and request.path.endswith("/q") and b"x-team" in request.body
+        return is_new and request.answer(status, body)
+
+    with Proxy(project.broker.node.http_port, interfere) as proxy:
+        return command("apply", project.path, "--url", proxy.url, "--yes", *MOVE)
+
+
+def test_if_the_broker_refuses_the_new_queue_the_old_one_comes_back(project):
+    with_queue(project).apply()
+    bodies = preload(project, "x", "k", 20)
+    before = project.definitions()
+    with_queue(project, arguments={"x-team": "a"})
+
+    result = fail_to_declare_the_new_queue(project, 400, b'{"error": "bad_request", "reason": "no"}')
+
+    assert (result.code, project.definitions(), project.bodies("q")) == (1, before, bodies)
+
+
+def test_a_limit_added_before_resuming_is_a_hazard_too(project):
+    with_queue(project).apply()
+    bodies = preload(project, "x", "k", 20)
+    with_queue(project, arguments={"x-team": "a"})
+    assert (fail_to_declare_the_new_queue(project, 501).code, project.queue("q")) == (3, None)
+
+    assert "loses-messages" in with_queue(project, arguments={"x-max-length-bytes": 10}).refused()
+    assert with_queue(project, arguments={"x-max-length": 10}).run("apply", "--yes").code == 3
+
+    with_queue(project, arguments={"x-max-length": 20}).apply()
+    assert project.bodies("q") == bodies
+
+
+def test_arguments_are_checked_against_the_type_that_the_queue_will_keep(project):
+    with_queue(project, type="quorum").apply()
+
+    assert "x-max-priority" in with_queue(project, arguments={"x-max-priority": 5}).refused(*MOVE)
+
+
+def test_the_holding_queues_must_fit_the_vhosts_limit(project):
+    project.write(limits={"max-queues": 3}, queues={"q": {}}).apply()
+
+    assert "needs 4 at once" in project.write(queues={"q": {"type": "quorum"}}).refused(*MOVE)
+
+
+def test_a_binding_that_http_cannot_write_stops_a_replacement(project):
+    with_queue(project).apply()
+    with project.broker.channel(project.vhost) as channel:
+        channel.queue_bind("q", "amq.headers", "", arguments={"tenant": None})
+
+    assert "mere presence" in with_queue(project, type="quorum").refused(*MOVE)
+
+
+def test_bindings_that_do_not_fit_an_exchanges_new_type_must_be_pruned(project):
+    def write(exchange_type, key):
+        queues = {"q": {"bindings": [{"exchange": "x", "routing_key": key}]}}
+        return project.write(owns="all", exchanges={"x": {"type": exchange_type}}, queues=queues)
+
+    write("direct", "a").apply()
+
+    assert "only a number" in write("x-consistent-hash", "1").refused(*allow("interrupts-publishers"))
+    project.apply("--prune", *allow("interrupts-publishers"))
+    assert project.bindings() == {("x", "q", "1")}
+
+
+@pytest.mark.parametrize("section", ["exchanges", "queues"])
+def test_a_binding_that_the_login_could_not_restore_stops_a_replacement(project, section):
+    project.write(
+        exchanges=FANOUT, queues={"q": {"bindings": [{"exchange": "amq.topic"}]}, "theirs": BOUND}
+    ).apply()
+    project.login("monitoring", pattern=r"^(q|x|rabbit-setup\.move\..*)$")
+    changed = {"exchanges": {"x": {"type": "topic"}}, "queues": {"q": {"type": "quorum"}}}
+
+    text = project.write(**{section: changed[section]}).refused(*MOVE, *allow("interrupts-publishers"))
+
+    assert "could not restore binding/" in text
+
+
+def test_a_backlog_that_builds_during_the_wait_meets_no_new_ttl(project):
+    with_queue(project).apply()
+    with_queue(project, arguments={"x-message-ttl": 1000})
+
+    with Broker(project.url) as broker, ThreadPoolExecutor(1) as pool:
+        with project.broker.channel(project.vhost) as channel:
+            channel.basic_consume("q", lambda *_: None)
+            applying = pool.submit(
+                broker.apply, broker.plan(load(project.path)), allow=["moves-messages"], wait=120
+            )
+            eventually(lambda: len(project.names("queues")) > 1)
+            project.publish("x", "k", [b"m"] * 20)
+        with pytest.raises(RefusedError, match="loses-messages"):
+            applying.result()
+
+    assert project.ready("q") == 20
+
+
+def test_a_queue_that_dead_letters_to_it_by_name_is_a_hazard(project):
+    wait = {
+        "arguments": {"x-message-ttl": "1h", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+    }
+    project.write(queues={"q": {}, "wait": wait}).apply()
+    project.publish("", "wait", [b"m"])
+
+    assert 'what "wait" dead-letters' in project.write(
+        queues={"q": {"type": "quorum"}, "wait": wait}
+    ).refused(*MOVE)
+    assert "loses-messages" in project.write(owns="all", queues={"wait": wait}).refused("--prune")

@@ -144,3 +144,14 @@ def edited(change):
 def test_what_is_no_saved_plan_is_refused(data, reason):
     with pytest.raises(RefusedError, match=reason):
         parse_saved_plan(data(), {})
+
+
+def test_a_planned_change_of_password_is_not_skipped_when_its_variable_is_unset(project, saved):
+    project.write({"users": {f"{project.vhost}-u": {"password": "${PW}"}}}).run(
+        "apply", "--yes", "--var", "PW=old"
+    )
+    project.run("plan", "--out", saved, "--var", "PW=new")
+
+    result = apply_saved(project, saved)
+
+    assert (result.code, "needs PW" in result.err) == (1, True)

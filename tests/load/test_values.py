@@ -129,6 +129,12 @@ def test_a_password_that_yaml_swallows_is_an_error(files, password):
     assert "Quote" in files.error(f"users:\n  u:\n    password: {password}\n").help
 
 
+def test_a_fault_is_found_in_each_of_many_similar_queues(files):
+    queues = [f"   q{n}: {{alerts: {{max_depth: {depth}}}}}\n" for n, depth in enumerate([1, 1, -1, 1, -1])]
+
+    assert [error.line for error in files.errors("vhosts:\n v:\n  queues:\n" + "".join(queues))] == [6, 8]
+
+
 def test_a_repeated_key_names_both_places(files):
     for second in ("auto_delete", "auto-delete"):
         error = files.error(f"vhosts:\n v:\n  queues:\n   q:\n    auto_delete: true\n    {second}: false\n")
@@ -212,3 +218,13 @@ def test_limits(files, text):
 
 def test_just_within_the_limits(files):
     assert files.objects(aliases(6) + "x-deep: " + "[" * 63 + "]" * 63) == {}
+
+
+def test_secrets_of_parameters_are_found_by_their_keys_at_any_depth(files):
+    text = (
+        "global_parameters: {g: {password: 123456, credentials: {pass: hunter2, id: hunter3}, token-ttl: 30}}"
+    )
+
+    shown = repr(files.objects(text)["global_parameter/g"])
+
+    assert ("123456" in shown, "hunter" in shown, "'token-ttl': 30" in shown) == (False, False, True)

@@ -160,7 +160,7 @@ def test_a_real_broker_refuses_a_bad_token_plainly(project):
     [
         (["invalid_regexp", [40, 97], [[109, 105, 115, 115], 2]], "invalid_regexp (a miss"),
         ("&quot;x&quot; &lt; 1", '"x" < 1'),
-        ("bad hunter2 \x1b[31m", "bad *** \\x1b[31m"),
+        ("bad hunter2 \x1bc", "bad *** \\x1bc"),
         ('unable to parse <<"amqp://u:hun"\n"ter2@h">>', "unable to parse ***"),
     ],
 )
