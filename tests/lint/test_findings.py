@@ -101,6 +101,11 @@ def test_a_user_is_missing_only_if_users_could_be_read():
     assert severities(topology, as_live(declared({"users": {"other": {}}}))) == ["error"]
 
 
+def test_a_user_is_missing_also_where_all_the_others_are_declared():
+    topology = declared({"users": {"deploy": {}}, "vhosts": {"v": {"permissions": {"app": {"read": ".*"}}}}})
+    assert severities(topology, {}) == ["error"]
+
+
 def test_nothing_dangles_while_a_file_cannot_be_read():
     files = {"a.yml": b"vhosts: {v: {queues: {q: {bindings: [{exchange: e}]}}}}", "b.yml": b"vhosts: ["}
     assert [d.rule for d in check(load_sources({n: Source(data) for n, data in files.items()}))] == [

@@ -60,8 +60,8 @@ def _dangling(context: Context, subject: Resource, key: Key, harm: str, *at: str
 @rule("unknown-user", "error", needs_every_file=True)
 def unknown_user(context: Context) -> Iterator[Finding]:
     """A permission is for a user that does not exist."""
-    # A login that may not read users sees none.
-    seen = {user.key.connection for user in context.every("user") if not user.origin}
+    # A login that may not read users sees none, and a plan refuses it files that declare any.
+    seen = {user.key.connection for user in context.every("user")}
     for permission in context.written("permission", "topic_permission"):
         name = (
             permission.key.name if permission.key.kind == "permission" else split_name(permission.key.name)[0]
