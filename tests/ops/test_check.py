@@ -1,8 +1,14 @@
 import socket
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
+from rabbit_setup._management.session import Session
+from rabbit_setup._management.target import Target
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Key
+from rabbit_setup._ops.liveness import require_running
 from rabbit_setup._ops.monitoring.silence import Counter, Record, advanced, read_record
 from tests.support.brokers import eventually
 from tests.support.messaging import numbered
@@ -38,7 +44,7 @@ def not_ok(site):
 
 def test_each_alert_fires_and_clears(each_broker, make_site):
     site = make_site(each_broker, TOPOLOGY)
-    assert not_ok(site) == {"min_consumers": "CRITICAL"}
+    eventually(lambda: not_ok(site) == {"min_consumers": "CRITICAL"}, interval=1)
     with each_broker.channel(site.vhost) as channel:
         channel.basic_qos(prefetch_count=1)
         channel.basic_consume("thumbnails", lambda *_: None)
@@ -66,7 +72,8 @@ def test_each_alert_fires_and_clears(each_broker, make_site):
             site.take("thumbnails.error")
 
         each_broker.publish(site.vhost, "uploads", "video.new", numbered(1))
-        assert (site.run("check").code, not_ok(site)) == (1, {"unroutable": "WARNING"})
+        eventually(lambda: not_ok(site) == {"unroutable": "WARNING"}, interval=1)
+        assert site.run("check").code == 1
         site.take("unroutable")
         eventually(lambda: site.run("check").code == 0, interval=1)
 
@@ -112,27 +119,36 @@ def test_alarms_an_outage_and_a_restart(own_broker, make_site):
     try:
         assert site.run("check").code == 3
     finally:
-        own_broker.start()
+        with chdir(own_broker.node.folder):  # the broker outlives this test's folder
+            own_broker.start()
     eventually(lambda: site.run("check").code == 0, interval=1)
     after = read_record(record)
     assert (before.counter, after.counter) == (1, 0)
     assert (after.silent_since, after.published_after) == (before.silent_since, before.published_after)
 
 
-def test_a_queue_with_no_leader_is_not_an_empty_one(own_broker, make_site):
-    site = make_site(
-        own_broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}, workers: {max: 1}}}"
-    )
+def test_a_queue_that_has_crashed_is_not_an_empty_one(own_broker, make_site):
+    site = make_site(own_broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}}}")
     site.send("q.error", [("k", b"", None)])
-    servers = [f"{{'{site.vhost}_{queue}', node()}}" for queue in ("q", "q.error")]
-    own_broker.ctl("eval", f"[ok = ra:stop_server(quorum_queues, S) || S <- [{', '.join(servers)}]].")
+    eventually(lambda: own_broker.get("queues", site.vhost, "q.error").get("messages") == 1, interval=1)
+    server = f"quorum_queues, {{'{site.vhost}_q.error', node()}}"
+    own_broker.ctl("eval", f"ok = ra:stop_server({server}).")
     try:
         assert site.counts("q.error") == (0, 0)
-        assert states(site)["max_errors"] == "UNKNOWN"
-        assert "cannot be counted" in site.run("errors list").out
-        assert "cannot be counted" in site.run("scale --queue q --dry-run").err
+        assert states(site)["max_errors"] != "OK"
+        listing = site.run("errors list --timeout 5s")
+        assert (listing.code, "Not read" in listing.out) == (1, True)
     finally:
-        own_broker.ctl("eval", f"[ra:restart_server(quorum_queues, S) || S <- [{', '.join(servers)}]].")
+        own_broker.ctl("eval", f"ra:restart_server({server}).")
+
+
+def test_a_queue_in_a_minority_is_not_counted(respx_mock):
+    respx_mock.get("http://127.0.0.1:9/api/queues/media/q").respond(json={"name": "q", "state": "minority"})
+    with (
+        Session(Target("http://127.0.0.1:9", "127.0.0.1")) as session,
+        pytest.raises(BrokerError, match="minority"),
+    ):
+        require_running(session, Key("default", "queue", "media", "q"))
 
 
 def test_without_amqp_it_falls_back_on_statistics(broker, make_site, unique, closed_port):

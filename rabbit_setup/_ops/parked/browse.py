@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.reader import Reader
+from rabbit_setup._amqp.subscription import Subscription
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted
 from rabbit_setup._ops.parked.message import Parked, examine
@@ -48,7 +50,15 @@ def count_undisturbed(connection: Connection, source: Source) -> int:
             consumers = counted(counts.consumers, "consumer")
             raise BrokerError(f"{source} has {consumers}. Try again when nothing else is reading it.")
         time.sleep(0.1)
+    if not counts.ready:
+        _prove_alive(connection, source)
     return counts.ready
+
+
+def _prove_alive(connection: Connection, source: Source) -> None:
+    """A quorum queue that has crashed is counted as empty, but it cannot take a consumer."""
+    with closing(Subscription(connection, source.key.name, 1, lambda _: None)) as probe:
+        probe.start()
 
 
 def browse(
