@@ -1,8 +1,9 @@
-# Save as .gitlab-ci.yml. Set RABBIT_SETUP_URL as a masked, protected variable, and add a nightly schedule.
+# Save as .gitlab-ci.yml, and replace OWNER with the account that hosts rabbit-setup.
+# Set RABBIT_SETUP_URL as a masked, protected variable, and add a nightly schedule.
 default:
   image: python:3.12
   before_script:
-    - pip install --quiet rabbit-setup==0.1.0
+    - pip install --quiet "git+https://github.com/OWNER/rabbit-setup@v0.1.0"
 
 stages: [plan, apply]
 

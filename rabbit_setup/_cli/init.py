@@ -51,7 +51,7 @@ def command(
         "rabbit-setup.yml"
     ),
 ) -> None:
-    """Write a starter file, and beside it the schema that editors complete and check it with.
+    """Write a starter file, and the schema for editors.
 
     Example: rabbit-setup init
     """

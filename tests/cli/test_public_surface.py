@@ -1,0 +1,85 @@
+"""What is public is permanent. A difference here is either an addition to record, or a break to undo.
+
+To record: python -m tests.cli.test_public_surface > tests/fixtures/public-surface.txt
+"""
+
+import dataclasses
+import inspect
+
+import typer
+
+import rabbit_setup
+from rabbit_setup._cli import build_app
+from rabbit_setup._lint.registry import all_rules
+from tests.support.commands import ROOT
+from tests.support.commands import rabbit_setup as run
+
+# Their constructors take private values: users get them from us.
+HANDED_OUT = {"Diagnostic", "Plan", "Topology"}
+
+
+def signature(function):
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    shown = [p.replace(default=...) if " at 0x" in repr(p.default) else p for p in parameters]
+    return str(inspect.Signature([p for p in shown if p.name not in ("self", "cls")]))
+
+
+def names():
+    for name in rabbit_setup.__all__:
+        value = getattr(rabbit_setup, name)
+        if not inspect.isclass(value):
+            yield f"{name}{signature(value)}"
+            continue
+        bases = [base.__name__ for base in value.__mro__[1:] if issubclass(base, Exception)]
+        has_constructor = inspect.isfunction(value.__init__) and name not in HANDED_OUT
+        yield f"class {name}{signature(value.__init__) if has_constructor else ''} {' '.join(bases)}".strip()
+        fields = (
+            [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        )
+        ours = [base for base in value.__mro__ if base.__module__.startswith("rabbit_setup")]
+        for member in sorted({*fields, *(member for base in ours for member in vars(base))}):
+            found = getattr(value, member, None)
+            if not member.startswith("_"):
+                yield f"  .{member}{signature(found) if inspect.isroutine(found) else ''}"
+
+
+def flag(parameter):
+    choices = parameter.type_descriptor.choices
+    return "/".join(parameter.opts) + (f" {'|'.join(map(str, choices))}" if choices else "")
+
+
+def commands(group, path):
+    flags = map(flag, group.params)
+    yield f"{path}: {', '.join(sorted(flags))}"
+    for name, child in getattr(group, "commands", {}).items():
+        yield from commands(child, f"{path} {name}")
+
+
+def surface():
+    root = typer.main.get_command(build_app())
+    return (
+        "\n".join([*names(), *commands(root, "rabbit-setup"), *(f"rule {rule}" for rule in all_rules())])
+        + "\n"
+    )
+
+
+def test_names_signatures_commands_flags_and_rules_are_as_recorded():
+    assert surface().splitlines() == (ROOT / "tests/fixtures/public-surface.txt").read_text().splitlines()
+
+
+def test_every_public_error_derives_from_one():
+    errors = [name for name in rabbit_setup.__all__ if name.endswith("Error")]
+
+    assert [
+        name for name in errors if not issubclass(getattr(rabbit_setup, name), rabbit_setup.RabbitSetupError)
+    ] == []
+
+
+def test_wrong_usage_exits_64_and_not_2():
+    assert [
+        run(*words).returncode for words in (["plan", "--bogus"], ["bogus"], ["plan", "--format", "x"])
+    ] == [64] * 3
+
+
+if __name__ == "__main__":
+    print(surface(), end="")
