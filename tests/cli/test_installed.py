@@ -40,7 +40,7 @@ def on_a_terminal(*arguments, typed="", **variables):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with (
         subprocess.Popen([*COMMAND, *map(str, arguments)], env=environment, **streams),
-        open(ours, "r+b", 0) as terminal,
+        os.fdopen(ours, "r+b", 0) as terminal,
     ):
         os.close(theirs)
         terminal.write(typed.encode())

@@ -5,6 +5,7 @@ To record: python -m tests.cli.test_public_surface > tests/fixtures/public-surfa
 
 import dataclasses
 import inspect
+import typing
 
 import typer
 
@@ -21,7 +22,11 @@ HANDED_OUT = {"Diagnostic", "Plan", "Topology"}
 def signature(function):
     parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
     shown = [p.replace(default=...) if " at 0x" in repr(p.default) else p for p in parameters]
-    return str(inspect.Signature([p for p in shown if p.name not in ("self", "cls")]))
+    text = str(inspect.Signature([p for p in shown if p.name not in ("self", "cls")]))
+    if "**options" in text:
+        (options,) = typing.get_args(function.__annotations__["options"])
+        text = text.replace("**options", f"*, {', '.join(sorted(options.__annotations__))}")
+    return text
 
 
 def names():
