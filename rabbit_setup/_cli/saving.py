@@ -68,9 +68,11 @@ class SaveOptions:
             raise UsageError(
                 f"The result adds to {listed(inputs)} and cannot replace it. Give -o a new file."
             )
-        if not self.overwrite and (taken := [printable(str(path)) for path in files if os.path.lexists(path)]):
+        if not self.overwrite and (
+            taken := [printable(str(path)) for path in files if os.path.lexists(path)]
+        ):
             raise RabbitSetupError(
-                f"Nothing was written, since this exists: {listed(taken)}. Add --overwrite to overwrite."
+                f"Nothing was written, since this exists: {listed(taken)}. Add --overwrite to replace it."
             )
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
