@@ -28,13 +28,13 @@ class Endpoint:
         cert_file: File | None = None,
         key_file: File | None = None,
     ) -> None:
-        self._parameters = _parse(url.strip())
+        self._parameters = _parse(str(url).strip())
         self.vhost: str = self._parameters.virtual_host
         if ca_file or cert_file or key_file:
             if self._parameters.ssl_options is None:
                 raise UsageError(f"Certificates are given, but the URL of {self} is not amqps://.")
             self._parameters.ssl_options = pika.SSLOptions(_tls_context(ca_file, cert_file, key_file))
-        if cert_file and urlsplit(url).username is None:
+        if cert_file and urlsplit(str(url)).username is None:
             self._parameters.credentials = pika.credentials.ExternalCredentials()
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from rabbit_setup._cli.amqp_options import AmqpOptions
 from rabbit_setup._cli.options import seconds, with_option_groups
 from rabbit_setup._cli.output import say
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
+from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import printable, quoted
 from rabbit_setup._model.units import parse_size
 
@@ -121,7 +122,7 @@ def _imported(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise RabbitSetupError(f"Cannot load {quoted(name)}: {printable(str(error))}") from None
+        raise RabbitSetupError(f"Cannot load {quoted(name)}: {printable(redact(str(error)))}") from None
 
 
 def _exception_class(name: str) -> Any:

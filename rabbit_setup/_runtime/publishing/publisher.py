@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self, Unpack
 
 from rabbit_setup._amqp.messages import Outgoing
@@ -67,19 +67,24 @@ class Publisher:
 
         Every body is tried. If any failed, the PublishError is the first one's, and has all the `receipts`.
         """
-        if isinstance(bodies, str | bytes | dict):
+        if isinstance(bodies, str | bytes | bytearray | memoryview | Mapping):
             raise UsageError("publish_many takes several bodies, such as a list. For one, use publish.")
         if options.get("message_id"):
             raise UsageError("publish_many gives each message its own message_id.")
         draft = Draft(exchange, routing_key, options, envelope=self._settings.envelope)
         receipts: list[Receipt | None] = []
         error = None
-        for result in self._pipeline(_messages(draft, bodies)):
+        source = _Source(bodies)
+        for result in self._pipeline(_messages(draft, source)):
             if isinstance(result, Receipt):
                 receipts.append(result)
             else:
                 receipts.append(None)
                 error = error or result
+        if source.error:
+            if error:
+                source.error.add_note(f"Some of the bodies before this were not published. {error}")
+            raise source.error
         if error:
             error.receipts = receipts
             raise error
@@ -135,6 +140,20 @@ class Publisher:
                 yield from finish_oldest()
         while in_flight:
             yield from finish_oldest()
+
+
+class _Source:
+    """Holds back an iterator's exception, so that the bodies it has given up are still seen through."""
+
+    def __init__(self, bodies: Iterable[object]) -> None:
+        self._bodies = bodies
+        self.error: Exception | None = None
+
+    def __iter__(self) -> Iterator[object]:
+        try:
+            yield from self._bodies
+        except Exception as error:
+            self.error = error
 
 
 def _messages(draft: Draft, bodies: Iterable[object]) -> Iterator[Outgoing | PublishError]:

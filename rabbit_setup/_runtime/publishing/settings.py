@@ -36,6 +36,8 @@ class Settings:
         key_file: File | None = None,
     ) -> None:
         require_positive(timeout=timeout or 0, spool_limit=spool_limit or 0)
+        if not (on_fallback is None or callable(on_fallback)):
+            raise UsageError("on_fallback must be a function that takes an Outage.")
         if inspect.iscoroutinefunction(on_fallback):
             raise UsageError("on_fallback is async, so it needs AsyncPublisher.")
         self.endpoints = endpoints(urls, ca_file, cert_file, key_file)

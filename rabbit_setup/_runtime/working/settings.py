@@ -1,13 +1,13 @@
 """A worker's options, checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rabbit_setup._amqp.endpoint import File, endpoints
 from rabbit_setup._amqp.headers import short_string
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.metrics import shared_metrics
-from rabbit_setup._runtime.options import ConnectionOptions, require_positive
+from rabbit_setup._runtime.options import ConnectionOptions, require_counts, require_positive
 from rabbit_setup._runtime.working.budget import Limits
 from rabbit_setup._runtime.working.handlers import Handler, Processor, next_queue
 from rabbit_setup._runtime.working.outcomes import DEFAULT_RETRY_ON, Errors, Policy, checked_errors
@@ -58,7 +58,11 @@ class Settings:
         self.limits = Limits(max_messages, time_limit, memory_limit, idle_timeout)
         require_positive(**self.limits._asdict(), max_attempts=max_attempts, prefetch=prefetch)
         require_positive(concurrency=concurrency or 0, timeout=timeout or 0)
-        if not all(map(callable, [handler, *processors])):
+        require_counts(concurrency=concurrency, prefetch=prefetch, max_messages=max_messages)
+        if not isinstance(processors, Iterable):
+            raise UsageError("processors takes a list, such as [log_handled].")
+        self.processors = tuple(processors)
+        if not all(map(callable, [handler, *self.processors])):
             raise UsageError("The handler and each processor must be a function that takes a message.")
         self.endpoints = endpoints(urls, ca_file, cert_file, key_file)
         self.queues = _checked_queues(queues)
@@ -68,7 +72,8 @@ class Settings:
             checked_errors("retry_on", retry_on), checked_errors("stop_on", stop_on), max_attempts
         )
         self.park_to = _checked_park_to(park_to, max_attempts)
-        self.processors = tuple(processors)
+        if self.park_to in [("", queue) for queue in self.queues]:
+            raise UsageError("park_to is the worker's own queue, so a failure would come back without end.")
         self.concurrency = concurrency
         self.prefetch = _prefetch(prefetch, concurrency, len(self.queues), max_messages)
         self.timeout = timeout
@@ -77,8 +82,8 @@ class Settings:
 
 
 def _checked_queues(queues: str | Sequence[str]) -> list[str]:
-    names = [queues] if isinstance(queues, str) else list(queues)
-    if not names or not all(names) or len(set(names)) < len(names):
+    names = [queues] if isinstance(queues, str) else list(queues or ())
+    if not names or not all(name and isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise UsageError("Name one queue, or several different ones.")
     for name in names:
         short_string(name)
