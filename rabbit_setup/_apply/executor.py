@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from rabbit_setup._apply.access import Access
+from rabbit_setup._apply.bulk import import_creates
 from rabbit_setup._apply.cleanup import clean_up
 from rabbit_setup._apply.journal import Journal, UndoneError, create
 from rabbit_setup._apply.readback import discrepancies
@@ -83,6 +84,8 @@ class Executor:
         building = [stage for stage in ordered if stage.phase < Phase.DELETE]
         deleting = [stage for stage in ordered if stage.phase is Phase.DELETE]
         for stage in building:
+            if stage.phase is not Phase.LADDER_SWITCHES:
+                import_creates(self._access.client, self._snapshot.cluster, stage.steps, self._journal)
             if not self._run_lanes(stage, self._make):
                 return
         if deleting and not self._delete(deleting):
@@ -112,9 +115,10 @@ class Executor:
                     return
                 journal.succeed(step.key)
 
+        pending = [lane for lane in stage.lanes if lane[0].key not in journal.done]
         pool = ThreadPoolExecutor(_PARALLEL_MOVES if stage.phase is Phase.REPLACE_QUEUES else PARALLEL_WRITES)
         try:
-            list(pool.map(run_lane, stage.lanes))
+            list(pool.map(run_lane, pending))
         finally:
             # After an interrupt, a move ends when its connection is closed; do not wait for it here.
             pool.shutdown(wait=False, cancel_futures=True)

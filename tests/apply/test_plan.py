@@ -175,6 +175,30 @@ def test_a_missing_plugin_is_found_before_the_first_write(project):
     assert proxy.writes == []
 
 
+def test_many_objects_are_imported_together_and_come_out_as_single_ones_do(each_project):
+    project, arguments = each_project, {"float": 1.0, "flag": True, "nested": {"é": [1, "2"]}}
+    project.write(default_queue_type="quorum").apply()
+    bindings = [{"exchange": "amq.headers", "routing_key": "a/%é", "arguments": arguments}]
+    queues = {f"q/é{n}": {"type": "classic", "arguments": arguments, "bindings": bindings} for n in range(60)}
+    exchanges = {f"x{n}": {"type": "topic", "internal": True, "auto_delete": True} for n in range(60)}
+
+    with Proxy(project.broker.node.http_port) as proxy:
+        project.url = proxy.url
+        project.write(exchanges=exchanges, queues={**queues, "untyped": {}}).apply()
+
+    assert len(proxy.writes) == 3
+    assert (project.queue("untyped")["type"], len(project.bindings())) == ("quorum", 60)
+    assert repr(project.queue("q/é0")["arguments"]["float"]) == "1.0"
+
+
+def test_if_an_import_fails_the_objects_are_written_singly(project):
+    with Proxy(project.broker.node.http_port, lambda r: "/definitions" in r.path and r.answer(413)) as proxy:
+        project.url = proxy.url
+        project.write(queues={f"q{n}": {} for n in range(60)}).apply()
+
+    assert len(project.names("queues")) == 60
+
+
 def test_without_a_terminal_apply_needs_yes(project):
     result = project.write(queues={"q": {}}).run("apply")
 

@@ -1,0 +1,57 @@
+"""Create many objects through the broker's definitions import, which saves a request for each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rabbit_setup._apply.journal import Journal
+from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.base import Request
+from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.plan import Step
+from rabbit_setup._model.resource import Attributes
+from rabbit_setup._model.snapshot import Cluster
+
+_WORTHWHILE = 50
+_BATCH = 100
+_PARALLEL_IMPORTS = 4
+
+
+def import_creates(client: Client, cluster: Cluster, steps: Sequence[Step], journal: Journal) -> None:
+    """`steps` are of one kind and independent. What is not marked done is left to be written singly.
+
+    An import names only one of its errors, and passes over some objects in silence; the read-back sees those.
+    """
+    kind = KINDS[steps[0].key.kind]
+    if not (
+        cluster.grants("administrator") and cluster.version >= (3, 13) and kind.write_tag == "management"
+    ):
+        return
+    by_vhost: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        if step.action == "create":
+            by_vhost[step.key.vhost].append(step)
+    plenty = [creates for creates in by_vhost.values() if len(creates) >= _WORTHWHILE]
+    batches = [
+        creates[start : start + _BATCH] for creates in plenty for start in range(0, len(creates), _BATCH)
+    ]
+
+    def send(batch: list[Step]) -> None:
+        journal.has_written = True
+        client.send(
+            Request("POST", ("definitions", batch[0].key.vhost), {kind.section: list(map(_row, batch))})
+        )
+        for step in batch:
+            journal.succeed(step.key)
+
+    try:
+        in_parallel(send, batches, _PARALLEL_IMPORTS)
+    except BrokerError:
+        return
+
+
+def _row(step: Step) -> Attributes:
+    if step.key.kind == "binding":
+        return step.resource.attributes
+    (request,) = KINDS[step.key.kind].write(step.resource, None)
+    return {"name": step.key.name, **request.body}
