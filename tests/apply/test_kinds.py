@@ -69,8 +69,8 @@ def cases(v):
             lambda n: {
                 "operator_policies": {"p": {"pattern": "^a", "priority": n, "definition": {"expires": "1h"}}}
             },
-            ["operator-policies", v, "p"],
-            lambda r: r["definition"]["expires"] == 3_600_000 and r["priority"],
+            ["operator-policies", v],  # 3.13 answers 500 for a single one in a vhost that is gone
+            lambda r: r[0]["definition"]["expires"] == 3_600_000 and r[0]["priority"],
         ),
         "upstream": (
             lambda n: {"parameters": {"federation-upstream": {"up": {**upstream, "max-hops": n}}}},

@@ -41,7 +41,7 @@ def test_every_command_line_in_the_manual_and_in_help_parses():
         block.replace("\\\n", " ") for page in PAGES for block in blocks(page, "(?:sh|console|shell|bash)")
     ]
     text = "\n".join([*shown, *examples_in_help(root)])
-    lines = re.findall(r"(?:^|\$ |&& |\| )rabbit-setup ([a-z][^\n|>&#]*)", text, re.MULTILINE)
+    lines = re.findall(r"(?:^|\$ |&& |\| )rabbit-setup ([a-z][^\n|<>&#]*)", text, re.MULTILINE)
     assert len(lines) > 50
     for line in lines:
         subcommand, words = subcommand_and_rest(root, shlex.split(line))
