@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from rabbit_setup._apply.journal import Journal
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.base import Request
-from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._management.client import Client
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.snapshot import Cluster
 
 _WORTHWHILE = 50
-_BATCH = 100
-_PARALLEL_IMPORTS = 4
+_BATCH = 500
 
 
 def import_creates(client: Client, cluster: Cluster, steps: Sequence[Step], journal: Journal) -> None:
@@ -35,19 +34,16 @@ def import_creates(client: Client, cluster: Cluster, steps: Sequence[Step], jour
     batches = [
         creates[start : start + _BATCH] for creates in plenty for start in range(0, len(creates), _BATCH)
     ]
-
-    def send(batch: list[Step]) -> None:
+    # One at a time: the broker spreads an import over its cores, and several at once are slower.
+    for batch in batches:
         journal.has_written = True
-        client.send(
-            Request("POST", ("definitions", batch[0].key.vhost), {kind.section: list(map(_row, batch))})
-        )
+        body = {kind.section: list(map(_row, batch))}
+        try:
+            client.send(Request("POST", ("definitions", batch[0].key.vhost), body))
+        except BrokerError:
+            return
         for step in batch:
             journal.succeed(step.key)
-
-    try:
-        in_parallel(send, batches, _PARALLEL_IMPORTS)
-    except BrokerError:
-        return
 
 
 def _row(step: Step) -> Attributes:

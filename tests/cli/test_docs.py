@@ -23,7 +23,7 @@ def blocks(page, language):
 
 
 def subcommand_and_rest(group, words):
-    while hasattr(group, "commands"):
+    while getattr(group, "commands", None):
         group, words = group.commands[words[0]], words[1:]
     return group, words
 
