@@ -100,13 +100,20 @@ def validate(document: LocatedMap, shape: Shape, problems: Problems, *, is_parti
 
     A partial document may lack required keys.
     """
-    errors = list(_validator_class()(_checks(shape)).iter_errors(document))
-    faulty: list[tuple[Any, ...]] = []
-    for error in errors:
-        if not (is_partial and error.validator == "required"):
-            faulty += _report(error, document, problems)
+    validator = _validator_class()(_checks(shape))
+    while faulty := {
+        path
+        for error in validator.iter_errors(document)
+        if not (is_partial and error.validator == "required")
+        for path in _report(error, document, problems)
+    }:
+        _take_out(faulty, document)
+        problems = Problems()  # what lacks a part only now goes too, and is no news to the user
+
+
+def _take_out(paths: set[tuple[Any, ...]], document: LocatedMap) -> None:
     # Deepest and last first, so that no removal shifts another's path.
-    for path in sorted(set(faulty), key=lambda p: (len(p), str(p[-1]).zfill(9)), reverse=True):
+    for path in sorted(paths, key=lambda p: (len(p), str(p[-1]).zfill(9)), reverse=True):
         holder: Any = document
         for step in path[:-1]:
             holder = holder[step]

@@ -11,7 +11,7 @@ from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.connection import Connection
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import Changeset, ClusterMark, Hazard, Step
-from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in
+from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in, split_name
 from rabbit_setup._model.schemas import schema
 from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import listed, printable
@@ -19,6 +19,7 @@ from rabbit_setup._model.text import listed, printable
 FORMAT = 1
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 80
+_PARTS_OF_NAME = {"parameter": (2,), "topic_permission": (2,), "binding": (4, 5)}
 
 SecretReader = Callable[[Mapping[str, Any]], Secret]
 
@@ -143,8 +144,15 @@ def _parse(data: bytes) -> dict[str, Any]:
     return dict(document)
 
 
+def _key(parts: list[str]) -> Key:
+    key = Key(*parts)
+    if key.kind in _PARTS_OF_NAME and len(split_name(key.name)) not in _PARTS_OF_NAME[key.kind]:
+        raise ValueError
+    return key
+
+
 def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step:
-    key, attributes = Key(*entry["key"]), entry["attributes"]
+    key, attributes = _key(entry["key"]), entry["attributes"]
     for secret in entry["secrets"]:
         holder = attributes
         for name in secret["path"][:-1]:
@@ -155,7 +163,7 @@ def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step
             needs = f"{key.address()} needs {printable(listed(value.unset))}"
             raise RefusedError(f"The planned change of {needs}, which is not set. Nothing was written.")
     after = None if attributes is None else Resource(key, attributes)
-    part_of, goes_with = (entry[name] and Key(*entry[name]) for name in ("part_of", "goes_with"))
+    part_of, goes_with = (entry[name] and _key(entry[name]) for name in ("part_of", "goes_with"))
     hazards = tuple(Hazard(**hazard) for hazard in entry["hazards"])
     step = Step(entry["action"], key, None, after, hazards=hazards, notes=tuple(entry["notes"]))
     if (after is None) != (step.action == "delete") or not _fits_its_kind(step, entry["fingerprint"]):
@@ -180,6 +188,7 @@ def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
     document = _parse(data)
     try:
         steps = tuple(_step_from_json(entry, read_secret) for entry in document["steps"])
+        cleanup = tuple(Resource(_key(key), {}) for key in document["cleanup"])
     except (LookupError, TypeError, ValueError, AttributeError):
         raise _refusal("a step does not fit its kind") from None
     clusters = document["clusters"]
@@ -192,7 +201,7 @@ def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
             connections[name] = Connection(name, settings, saved["folders"])
     changeset = Changeset(
         steps=steps,
-        cleanup=tuple(Resource(Key(*key), {}) for key in document["cleanup"]),
+        cleanup=cleanup,
         clusters={name: ClusterMark(c["name"], c["id"], c["rabbitmq"]) for name, c in clusters.items()},
         several_connections=document["several_connections"],
     )

@@ -88,7 +88,10 @@ def _totals(coverages: Sequence[Coverage]) -> str:
     total = sum(coverage.total or 0 for coverage in coverages)
     matched = sum(coverage.matched for coverage in coverages)
     at_least = "At least " if any(coverage.total is None for coverage in coverages) else ""
-    held = f"{at_least}{counted(total, 'parked message')} in {counted(len(coverages), 'queue')}"
+    queues = counted(len(coverages), "queue")
+    holding = sum(coverage.total != 0 for coverage in coverages)
+    where = f"{holding:,} of {queues}" if 0 < holding < len(coverages) else queues
+    held = f"{at_least}{counted(total, 'parked message')} in {where}"
     return f"{held}." if matched == total else f"{held}; {matched:,} listed."
 
 

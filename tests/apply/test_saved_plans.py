@@ -130,6 +130,12 @@ def edited(change):
     return json.dumps(document).encode()
 
 
+def with_half_a_name(kind, attributes):
+    action, fingerprint = ("create", None) if attributes else ("delete", "0" * 32)
+    step = {"action": action, "key": ["default", kind, "shop", "a"], "attributes": attributes}
+    return edited(lambda plan: plan["steps"][0].update(step, secrets=[], fingerprint=fingerprint))
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
@@ -138,6 +144,9 @@ def edited(change):
         (lambda: b'{"format": 1, "changes": []}', "does not fit the schema"),
         (lambda: edited(lambda plan: plan.update(format=2)), "newer rabbit-setup"),
         (lambda: edited(lambda plan: plan["steps"][0].update(attributes=None)), "does not fit its kind"),
+        (lambda: with_half_a_name("topic_permission", {"write": "", "read": ""}), "does not fit its kind"),
+        (lambda: with_half_a_name("parameter", None), "does not fit its kind"),
+        (lambda: with_half_a_name("binding", None), "does not fit its kind"),
         (lambda: edited(lambda plan: plan["steps"][0]["key"].__setitem__(0, "other")), "connection"),
     ],
 )

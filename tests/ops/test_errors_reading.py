@@ -32,6 +32,14 @@ def groups(result):
     }
 
 
+def test_the_total_counts_only_the_queues_that_hold_something(broker, make_site):
+    site = make_site(broker, TOPOLOGY)
+    broker.publish(site.vhost, "uploads", "video.new", [b"1"])
+    site.await_ready("unroutable", 1)
+
+    assert site.run("errors list").out.endswith("1 parked message in 1 of 2 queues.\n")
+
+
 def test_causes_come_from_workers_from_the_broker_and_from_routing(each_broker, make_site):
     site = make_site(each_broker, TOPOLOGY)
     each_broker.publish(site.vhost, "uploads", "picture.new", [b"1", b"2"], type="Picture", message_id="m")

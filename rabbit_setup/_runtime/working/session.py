@@ -32,10 +32,9 @@ class Session:
             )
             self.outbox = Outbox(self._publishing)
             for queue in settings.queues:
+                # A mistyped name should not read as a missing ladder.
                 with suppress(AccessRefusedError):
-                    queue_counts(
-                        self._consuming, queue
-                    )  # a mistyped name should not read as a missing ladder
+                    queue_counts(self._consuming, queue)
                 if settings.park_to:
                     self.outbox.require_place(*settings.park_to)
                 else:
