@@ -1,16 +1,10 @@
-"""The memory of a replay of 200,000 messages, on a broker of its own: python benchmarks/errors.py"""
+"""The memory of a replay of 200,000 messages: python benchmarks/errors.py"""
 
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+import warnings
 
 import pika
-
-import rabbit_setup
-from rabbit_setup._sandbox.sandbox import Sandbox
+from common import COMMAND, measure, throwaway
 
 TOPOLOGY = "vhosts: {/: {queues: {jobs: {error_queue: true}}}}"
 BODY = b"x" * 1024
@@ -31,41 +25,32 @@ def park(channel, count):
             channel.tx_commit()
 
 
-def replay(url, *filters):
-    """The command's seconds, and its peak memory in MB (on Linux)."""
-    command = [sys.executable, "-m", "rabbit_setup", "errors", "replay", "--queue", "jobs", "--yes", *filters]
-    start = time.monotonic()
-    process = subprocess.Popen(
-        [*command, "--url", url, "--timeout", "2m"], stdout=subprocess.DEVNULL, cwd=home
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.monotonic() - start, usage.ru_maxrss * 1024 / 10**6
-
-
-def measure(node, count, expected, *filters):
+def replay(node, path, count, expected, *filters):
+    """Returns the command's peak memory in MB."""
     with pika.BlockingConnection(pika.URLParameters(f"{node.amqp_url}/%2F?heartbeat=0")) as connection:
         channel = connection.channel()
         channel.tx_select()
         park(channel, count)
-        seconds, megabytes = replay(node.url, *filters)
+        options = ["--queue", "jobs", "--yes", "--url", node.url, "--timeout", "2m", *filters]
+        seconds, megabytes = measure(COMMAND, "errors", "replay", path, *options)
         left = [channel.queue_purge(queue).method.message_count for queue in ("jobs", "jobs.error")]
     assert left == [expected, count - expected], left
     print(f"{expected:>7,} of {count:>7,} messages of 1 KiB replayed: {megabytes:3.0f} MB, {seconds:.0f} s")
     return megabytes
 
 
-with tempfile.TemporaryDirectory() as home:
-    sandbox = Sandbox(Path(home, "sandbox"))
-    try:
-        node = sandbox.up("4.2")[0]
-        Path(home, "rabbit-setup.yml").write_text(TOPOLOGY)
-        with rabbit_setup.Broker(node.url) as broker:
-            broker.apply(broker.plan(rabbit_setup.load(Path(home, "rabbit-setup.yml"))))
-        small = measure(node, 20_000, 20_000)
-        large = measure(node, 200_000, 200_000)
-        rotating = measure(node, 200_000, 100_000, "--exception", "KeyError")
-    finally:
-        sandbox.down()
-print(f"Ten times the messages took {large / small:.2f} times the memory.")
-sys.exit(0 if max(large, rotating) < LIMIT_MB else f"That is above {LIMIT_MB} MB.")
+def main():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    with throwaway() as (folder, node):
+        path = folder / "jobs.yml"
+        path.write_text(TOPOLOGY)
+        measure(COMMAND, "apply", path, "--url", node.url, "--yes")
+        small = replay(node, path, 20_000, 20_000)
+        large = replay(node, path, 200_000, 200_000)
+        rotating = replay(node, path, 200_000, 100_000, "--exception", "KeyError")
+    print(f"Ten times the messages took {large / small:.2f} times the memory.")
+    sys.exit(0 if max(large, rotating) < LIMIT_MB else f"That is above {LIMIT_MB} MB.")
+
+
+if __name__ == "__main__":
+    main()
