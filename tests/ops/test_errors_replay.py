@@ -201,6 +201,25 @@ def test_a_work_queue_is_never_taken_for_its_dead_letters(broker, make_site):
     assert site.counts("a") == site.counts("c") == (1, 0)
 
 
+@pytest.mark.parametrize(
+    "target", ["dead-letter-exchange: dead", "dead-letter-exchange: '', dead-letter-routing-key: graveyard"]
+)
+def test_a_policy_for_every_queue_makes_work_queues_but_not_of_their_dead_letters(broker, make_site, target):
+    topology = """
+    exchanges: {dead: {type: fanout}}
+    policies: {all: {pattern: ".*", apply_to: queues, definition: {%s}}}
+    queues:
+      work: {type: classic}
+      graveyard: {type: classic, bindings: [{exchange: dead}]}
+    """
+    site = make_site(broker, topology % target)
+    site.send("", [("work", b"1", None), ("graveyard", b"1", None)])
+
+    assert "is a work queue" in site.run("errors discard --yes --queue work").err
+    assert site.run("errors discard --yes --queue graveyard").code == 0
+    assert (site.counts("work"), site.counts("graveyard")) == ((1, 0), (0, 0))
+
+
 def test_a_full_queue_stops_a_replay_and_nothing_is_lost(broker, make_site):
     limit = "{x-max-length: 5, x-overflow: reject-publish}"
     site = make_site(

@@ -14,6 +14,7 @@ from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._ops.liveness import require_running
 from rabbit_setup._routing.policies import Policies
+from rabbit_setup._routing.router import Router
 
 _SAFE_DELIVERY_LIMIT = 1_000_000
 _MOVABLE_DELIVERY_LIMIT = 10
@@ -132,15 +133,25 @@ def _named(name: str, declared: list[Source], session: Session, snapshot: Snapsh
                 yield generated_source(key, session, snapshot)
                 break
             if key in snapshot.resources:
-                _refuse_work_queue(snapshot.resources[key])
+                _refuse_work_queue(snapshot.resources[key], snapshot)
                 yield Source(key, "dead-letter", session, snapshot)
                 break
 
 
-def _refuse_work_queue(queue: Resource) -> None:
+def _refuse_work_queue(queue: Resource, snapshot: Snapshot) -> None:
     """Taking it for its dead-letter queue would discard work that has not failed."""
-    exchange = queue["arguments"].get("x-dead-letter-exchange")
-    if exchange is not None and "x-message-ttl" not in queue["arguments"]:
+    router = Router(snapshot.resources, snapshot.cluster.version)
+    settings = router.settings(queue.key)
+    exchange = settings.get("dead-letter-exchange")
+    if exchange is None or "message-ttl" in settings:
+        return
+    # A policy for every queue also takes in the dead-letter queue, which then points at itself.
+    points_at_itself = (
+        any(binding["source"] == exchange for binding in router.bindings_to(queue.key))
+        if exchange
+        else settings.get("dead-letter-routing-key") == queue.key.name
+    )
+    if "x-dead-letter-exchange" in queue["arguments"] or not points_at_itself:
         raise UsageError(
             f"{quoted(queue.key.name)} is a work queue that dead-letters to {quoted(str(exchange))}. "
             "Name the queue that holds its dead letters."
