@@ -20,7 +20,9 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE_KEY = "<<"
 _TOO_DEEP = (f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them.")
 
-_QUOTE_HINTS = (
+_SYNTAX_HINTS = (
+    (re.compile(r"^```"), "Remove the ``` lines, which belong to Markdown."),
+    (re.compile(r"(^ *-?|:)\xa0"), "Replace the no-break space (U+00A0) on this line with a plain space."),
     (re.compile(r"[:\[,-]\s*\*"), 'Quote a value that starts with "*", as in routing_key: "*.created".'),
     (re.compile(r"[\[{].*[\s\[,]#"), 'Quote a value that starts with "#", as in routing_key: "#".'),
     (re.compile(r"[\[{].*[^\"']\$\{"), 'Inside { } or [ ], quote a variable, as in "${NAME}".'),
@@ -193,7 +195,7 @@ def _report_syntax(error: yaml.MarkedYAMLError, path: str, source: Source, probl
     # A bracket that a comment left open is noticed only on the next line.
     for span in (*spans, Span(path, max(1, spans[0].line - 1), 1)):
         line = "".join(source.lines[span.line - 1 : span.line])[:500]
-        if hint := next((hint for pattern, hint in _QUOTE_HINTS if pattern.search(line)), None):
+        if hint := next((hint for pattern, hint in _SYNTAX_HINTS if pattern.search(line)), None):
             problems.error("yaml-syntax", span, message, hint)
             return
     problems.error(

@@ -121,6 +121,17 @@ def test_a_fault_has_its_line_and_a_cure(files, line, rule, cure):
     assert cure in error.help
 
 
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [("```yaml\nvhosts: {}\n```\n", "Markdown"), ('rabbitmq:\xa0"4.2"\nvhosts: {}\n', "no-break space")],
+)
+def test_what_pasting_from_a_page_leaves_behind_is_named(files, text, cure):
+    error = files.error(text)
+
+    assert (error.rule, error.line) == ("yaml-syntax", 1)
+    assert cure in error.help
+
+
 @pytest.mark.parametrize("value", [" #", " #.created", "\n              - a\n              - #"])
 def test_an_unquoted_hash_is_not_taken_for_the_empty_key(files, value):
     binding = f"     - exchange: amq.topic\n       routing_key:{value}\n"
