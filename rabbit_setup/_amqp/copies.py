@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rabbit_setup._amqp import header_names as names
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.headers import Headers
-from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
+from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, PERSISTENT, Delivery, Outgoing
 from rabbit_setup._model.names import RESEND_TO_QUEUE, LadderNames
 
 MAX_TEXT_BYTES = 1_000
@@ -18,8 +18,7 @@ _MILLISECONDS = re.compile(r"[0-9]{1,20}")
 # With an old x-death, RabbitMQ 3 takes a wait queue for a cycle and drops the copy; RabbitMQ 4 resets it.
 _BROKER_HEADERS = (
     "x-death",
-    "x-delivery-count",
-    "x-acquired-count",
+    *DELIVERY_COUNTERS,
     *(f"x-{which}-death-{part}" for which in ("first", "last") for part in ("queue", "reason", "exchange")),
 )
 _TRANSIT_HEADERS = (names.STEP_EXCHANGE, names.MOVED_EXPIRATION)

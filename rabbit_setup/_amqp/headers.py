@@ -73,6 +73,10 @@ class Headers(Mapping[str, Any]):
         table = b"".join([short_string(name) + value for name, value in self._fields.items()])
         return _LENGTH.pack(len(table)) + table
 
+    def encoded_fields(self) -> frozenset[tuple[str, bytes]]:
+        """For comparing. The order is left out, since the broker may sort the fields when it adds one."""
+        return frozenset(self._fields.items())
+
     def adding(self, values: Mapping[str, Any]) -> "Headers":
         return Headers(self._fields | Headers.of(values)._fields)
 

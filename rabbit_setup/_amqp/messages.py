@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rabbit_setup._amqp.headers import NO_HEADERS, Headers, read_short_string, short_string
 
 PERSISTENT = 2
+DELIVERY_COUNTERS = ("x-delivery-count", "x-acquired-count")
 
 
 class Properties(NamedTuple):
@@ -89,3 +90,9 @@ class Delivery:
     @property
     def headers(self) -> Headers:
         return self.properties.headers
+
+    def fingerprint(self) -> int:
+        """The same each time that this message is delivered, within one process."""
+        headers = self.headers.without(DELIVERY_COUNTERS).encoded_fields()
+        others = tuple(value for value in self.properties if not isinstance(value, Headers))
+        return hash((self.exchange, self.routing_key, headers, others, self.body))

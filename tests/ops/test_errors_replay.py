@@ -7,6 +7,7 @@ from collections import Counter
 import pika
 import pytest
 
+from rabbit_setup._amqp.mover import move
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND
 from tests.support.messaging import numbered
@@ -120,15 +121,33 @@ def test_it_ends_although_every_message_fails_again_at_once(each_broker, make_si
     site.await_ready("thumbnails.error", 1_200)
 
 
-def test_a_slow_replay_goes_in_passes_and_keeps_to_its_rate(broker, make_site, monkeypatch):
+def test_a_slow_replay_goes_in_passes_and_keeps_to_its_rate(each_broker, make_site, monkeypatch):
     monkeypatch.setattr("rabbit_setup._ops.parked.settle._PASS_SECONDS", 0.2)
-    site = make_site(broker, TOPOLOGY)
+    site = make_site(each_broker, TOPOLOGY)
     park(site, 60)
     start = time.monotonic()
     assert "Replayed 20 of 60" in site.run("errors replay --exception KeyError --rate 10").out
     assert time.monotonic() - start > 1.8
     assert site.bodies("thumbnails") == numbered(60)[1::3]
     assert site.bodies("thumbnails.error") == [body for body in numbered(60) if int(body) % 3 != 1]
+
+
+def test_a_newcomer_at_the_head_is_not_replayed_in_place_of_an_older_one(broker, make_site, monkeypatch):
+    site = make_site(broker, DEAD_LETTERS % "arguments: {x-max-priority: 5}")
+    site.send("dead", [("k", body, failed("a", "KeyError")) for body in numbered(6)])
+    newcomers = [("k", b"new", failed("a", "KeyError", priority=5))]
+
+    def move_and_admit_a_newcomer(*arguments, **options):
+        tally = move(*arguments, **options)
+        if newcomers:
+            site.send("dead", [newcomers.pop()])
+        return tally
+
+    monkeypatch.setattr("rabbit_setup._ops.parked.settle._PASS_SECONDS", 0.2)
+    monkeypatch.setattr("rabbit_setup._ops.parked.settle.move", move_and_admit_a_newcomer)
+    assert "Replayed 6 of 6" in site.run("errors replay --queue graveyard --rate 10").out
+    assert site.bodies("a") == numbered(6)
+    assert site.bodies("graveyard") == [b"new"]
 
 
 def test_every_ack_of_a_short_run_takes_effect(each_broker, make_site):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -123,10 +124,14 @@ class _Sorter:
         self._allowance = min(self._reach, allowance or total)
         self._takes_all = _takes_all(source, order)
         self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
+        self._goes_in_passes = self._holds and order.rate is not None
         self._quota = self._position = self._settled = 0
+        # Fingerprints of the messages in reach: those that this pass keeps, and those that the last one kept.
+        self._kept: Counter[int] = Counter()
+        self._awaited: Counter[int] | None = None
 
     def run(self) -> None:
-        if not (self._holds and self._order.rate):
+        if not (self._goes_in_passes and self._order.rate):
             # The order survives only if all are held or all go round, so a pass ends at the last of them.
             self._pass(self._allowance if self._takes_all else self._total, self._allowance)
             return
@@ -137,12 +142,13 @@ class _Sorter:
             self._pass(count_undisturbed(self._connection, self._source), quota)
             if self._outcome.taken < quota or quota == self._allowance:
                 return
+            self._awaited, self._kept = self._kept, Counter()
             time.sleep(max(0, next_start - time.monotonic()))
 
     def _pass(self, length: int, quota: int) -> None:
         """Go through `length` messages from the head, until `quota` have been taken in all."""
         outcome = self._outcome
-        earlier = self._position = self._settled = outcome.taken
+        earlier = self._settled = outcome.taken
         self._quota, outcome.stranded = quota, 0
 
         def note(tally: Tally) -> None:
@@ -169,12 +175,23 @@ class _Sorter:
                 "The others have expired, or the broker is too busy. Run the command again."
             )
 
+    def _is_in_reach(self, delivery: Delivery) -> bool:
+        """After the first pass a position tells nothing: priority or a race can put a newcomer ahead."""
+        if self._awaited is None:
+            self._position += 1
+            return self._position <= self._reach
+        fingerprint = delivery.fingerprint()
+        self._awaited[fingerprint] -= 1
+        return self._awaited[fingerprint] >= 0
+
     def _decide(self, delivery: Delivery) -> Outgoing | Verdict:
-        self._position += 1
+        is_in_reach = self._is_in_reach(delivery)
         message = examine(delivery, self._source)
-        may_take = self._position <= self._reach and self._outcome.taken < self._quota
+        may_take = is_in_reach and self._outcome.taken < self._quota
         if may_take and self._order.selection.takes(message) and self._outcome.takes(message, self._order):
             return self._ways_back.copy(message) if self._order.action == "replay" else Verdict.DISCARD
+        if is_in_reach and self._goes_in_passes:
+            self._kept[delivery.fingerprint()] += 1
         if self._holds:
             return Verdict.KEEP
         self._outcome.rotated += 1
