@@ -182,7 +182,8 @@ def _explain(error: BaseException, timeout: float) -> str:
             return "it was closed"
         case exceptions.ConnectionClosed():
             return f"the broker answered {error.reply_code} {printable(str(error.reply_text))}"
-        case TimeoutError() | AMQPConnectorStackTimeout():
+        # pika's own timer ends a handshake by closing the connection, which it reports as an abort.
+        case TimeoutError() | AMQPConnectorStackTimeout() | exceptions.ConnectionOpenAborted():
             return f"no answer within {timeout:g} s"
         case exceptions.AMQPHeartbeatTimeout():
             return "the broker's heartbeats stopped"

@@ -70,6 +70,14 @@ def test_failures_to_connect_name_the_cause_and_not_the_password(broker):
         Connection(Endpoint(broker.amqp_url("nowhere")))
 
 
+def test_a_silent_broker_reads_the_same_when_the_timer_of_pika_fires_before_ours(monkeypatch):
+    wait = Connection.wait
+    monkeypatch.setattr(Connection, "wait", lambda self, promise: wait(self, promise, 60))
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UnavailableError) as failure:
+        Connection(Endpoint(f"amqp://127.0.0.1:{silent.getsockname()[1]}"), timeout=0.3)
+    assert str(failure.value).endswith("no answer within 0.3 s")
+
+
 @pytest.mark.parametrize(
     "url",
     [
