@@ -35,6 +35,22 @@ def pytest_configure(config):
     os.environ[HOME_VARIABLE] = str(Path(os.environ[FOLDER], "shared-4.2"))
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Each process starts on an equal slice. Long tests head the slices, so none runs alone at the end."""
+    processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    long = [item for item in items if item.get_closest_marker("long")]
+    others = [item for item in items if item not in long]
+    ordered = []
+    for process in range(processes):
+        size = (len(items) - len(ordered)) // (processes - process)
+        head = long[process::processes]
+        room = max(0, size - len(head))
+        ordered += head + others[:room]
+        del others[:room]
+    items[:] = ordered + others
+
+
 def pytest_unconfigure(config):
     if not hasattr(config, "workerinput") and not os.environ.get(KEPT):
         for home in Path(os.environ[FOLDER]).iterdir():

@@ -27,6 +27,7 @@ def nodes(tmp_path, monkeypatch):
         Sandbox().down()
 
 
+@pytest.mark.long
 def test_a_cluster_loses_nodes_and_no_messages(nodes, tmp_path):
     first, second, third = nodes
     project = Project(tmp_path, second, "v")

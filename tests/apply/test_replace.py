@@ -116,6 +116,7 @@ def test_classic_to_quorum_and_back_under_a_live_publisher(each_project):
     assert publisher.returned == 0
 
 
+@pytest.mark.long
 def test_killed_at_each_step_and_rerun(each_project, tmp_path):
     project, names = each_project, [f"q{n}" for n in range(22)]
     project.write(exchanges=FANOUT, queues={name: {**BOUND, "type": "classic"} for name in names}).apply()
@@ -146,6 +147,7 @@ def test_killed_at_each_step_and_rerun(each_project, tmp_path):
         assert set(project.bodies(name)) == {*bodies, *publisher.confirmed}, name
 
 
+@pytest.mark.long
 def test_the_broker_is_killed_half_way(each_own_broker, vhost, tmp_path):
     project = Project(tmp_path, each_own_broker, vhost)
     with_queue(project, type="classic").apply()

@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 
+import pytest
+
 from rabbit_setup import Park, Publisher, Worker
 from tests.support.brokers import eventually
 from tests.support.messaging import bodies
@@ -33,6 +35,7 @@ Worker(sys.argv[1], "q", handle, concurrency=2, timeout=2).run()
 """
 
 
+@pytest.mark.long
 def test_no_fault_loses_a_message_or_miscounts_an_attempt(each_own_broker, vhost, tmp_path):
     broker = each_own_broker
     queue = {"retry": ["100ms", "200ms"], "arguments": {"x-delivery-limit": 1_000}}
