@@ -124,21 +124,21 @@ class _Sorter:
         self._allowance = min(self._reach, allowance or total)
         self._takes_all = _takes_all(source, order)
         self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
-        self._goes_in_passes = self._holds and order.rate is not None
+        self._rate_in_passes = order.rate if self._holds else None
         self._quota = self._position = self._settled = 0
         # Fingerprints of the messages in reach: those that this pass keeps, and those that the last one kept.
         self._kept: Counter[int] = Counter()
         self._awaited: Counter[int] | None = None
 
     def run(self) -> None:
-        if not (self._goes_in_passes and self._order.rate):
+        if not self._rate_in_passes:
             # The order survives only if all are held or all go round, so a pass ends at the last of them.
             self._pass(self._allowance if self._takes_all else self._total, self._allowance)
             return
-        step = math.ceil(self._order.rate * _PASS_SECONDS)
+        step = math.ceil(self._rate_in_passes * _PASS_SECONDS)
         while True:
             quota = min(self._allowance, self._outcome.taken + step)
-            next_start = time.monotonic() + step / self._order.rate
+            next_start = time.monotonic() + step / self._rate_in_passes
             self._pass(count_undisturbed(self._connection, self._source), quota)
             if self._outcome.taken < quota or quota == self._allowance:
                 return
@@ -190,7 +190,7 @@ class _Sorter:
         may_take = is_in_reach and self._outcome.taken < self._quota
         if may_take and self._order.selection.takes(message) and self._outcome.takes(message, self._order):
             return self._ways_back.copy(message) if self._order.action == "replay" else Verdict.DISCARD
-        if is_in_reach and self._goes_in_passes:
+        if is_in_reach and self._rate_in_passes:
             self._kept[delivery.fingerprint()] += 1
         if self._holds:
             return Verdict.KEEP
