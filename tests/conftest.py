@@ -40,15 +40,11 @@ def pytest_collection_modifyitems(items):
     """Each process starts on an equal slice. Long tests head the slices, so none runs alone at the end."""
     processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     long = [item for item in items if item.get_closest_marker("long")]
-    others = [item for item in items if item not in long]
-    ordered = []
+    ordered = [item for item in items if item not in long]
     for process in range(processes):
-        size = (len(items) - len(ordered)) // (processes - process)
-        head = long[process::processes]
-        room = max(0, size - len(head))
-        ordered += head + others[:room]
-        del others[:room]
-    items[:] = ordered + others
+        start = process * len(items) // processes
+        ordered[start:start] = long[process::processes]
+    items[:] = ordered
 
 
 def pytest_unconfigure(config):

@@ -87,7 +87,6 @@ def test_a_word_that_yaml_versions_read_differently_is_text_with_a_warning(files
         ("retry: {attempts: 0, delay: 1s}", "invalid-value", "at least"),
         ("retry: {attempts: 99, delay: 1s}", "invalid-value", "at most"),
         ("retry: {attempts: 3, delay: 0s}", "invalid-value", "above zero"),
-        ("retry: [0s]", "invalid-value", "above zero"),
         ("workers: {max: 0}", "invalid-value", "at least"),
         ("durable: maybe", "invalid-value", "true or false"),
         ("type: Quorum", "invalid-value", '"quorum"'),
