@@ -166,6 +166,26 @@ def test_a_connection_that_cannot_roll_back_stops_the_worker(deploy, database):
     assert database.execute("SELECT * FROM rabbit_setup_handled") == []
 
 
+def test_a_transaction_that_the_handler_spoils_is_not_acked_as_done(deploy, database):
+    """After an error, PostgreSQL answers a commit by rolling back, and reports success."""
+    site, once = deploy({"q": QUEUE}), Idempotent(database.connect)
+    with Publisher(site.url, timeout=60) as publisher:
+        publisher.publish_many("in", "q", [1, 2, 3])
+
+    def handle(message):
+        once.connection.execute(f"INSERT INTO effects VALUES ({message.json()})")
+        if message.json() == 1:
+            with suppress(database.driver.Error):
+                once.connection.execute("SELECT * FROM missing")
+        elif message.json() == 2:
+            once.connection.rollback()
+
+    Worker(site.url, "q", handle, processors=[once], max_messages=3, time_limit=120).run()
+    done, parked = ([3], [b"1", b"2"]) if database.driver is psycopg else ([1, 3], [b"2"])
+    assert database.effects() == done
+    assert [body for _, _, body in site.take("q.error", len(parked))] == parked
+
+
 def test_no_key_or_another_constraint_is_no_duplicate(deploy, tmp_path):
     site, database = deploy({"q": QUEUE}), Database(sqlite3, tmp_path / "database")
     database.execute("CREATE TABLE wrong (message_key TEXT PRIMARY KEY, other TEXT NOT NULL)")

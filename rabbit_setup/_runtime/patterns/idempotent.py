@@ -78,9 +78,13 @@ class Idempotent:
                 await stack.enter_async_context(self._one_task_at_a_time)
                 stack.push_async_callback(_roll_back, connection)
             await self._prove_transactional(connection)
-            await self._record(connection, _digest(message.queue, key))
+            digest = _digest(message.queue, key)
+            await self._record(connection, digest)
             stack.callback(self._current.reset, self._current.set(connection))
             yield
+            # After an error that the handler caught, a commit may roll back and still report success.
+            if not await self._has(connection, digest):
+                raise Park("The transaction was rolled back while the handler ran, so its writes are gone.")
             await _result(connection.commit())
 
     async def _record(self, connection: Any, digest: str) -> None:
@@ -114,6 +118,9 @@ class Idempotent:
 
     async def _is_committed(self, connection: Any, digest: str) -> bool:
         await _result(connection.rollback())
+        return await self._has(connection, digest)
+
+    async def _has(self, connection: Any, digest: str) -> bool:
         cursor = await _execute(connection, f"SELECT 1 FROM {self._table} WHERE message_key = '{digest}'")
         return bool(await _result(cursor.fetchall()))
 
