@@ -1,11 +1,13 @@
 """Mistakes in an application's own code. None of these needs a broker."""
 
 import logging
+from dataclasses import dataclass
+from functools import wraps
 from types import MappingProxyType
 
 import pytest
 
-from rabbit_setup import Publisher, RabbitSetupError, Worker, log_handled
+from rabbit_setup import Chain, Dispatcher, Event, Message, Publisher, RabbitSetupError, Worker, log_handled
 from rabbit_setup._cli import run
 from rabbit_setup._runtime.publishing.spool import Spool
 
@@ -64,6 +66,32 @@ def test_processors_from_an_iterator_are_not_dropped(dead_url):
 def test_bad_worker_options_are_refused_at_once(options, cause, dead_url):
     with pytest.raises(RabbitSetupError, match=cause):
         Worker(dead_url, "q", print, **options)
+
+
+def test_a_function_that_would_fail_on_every_message_is_refused_at_once(dead_url):
+    @dataclass
+    class Ping(Event, exchange="in"):
+        pass
+
+    def for_pika(channel, method, properties, body): ...
+
+    for use in (
+        lambda: Worker(dead_url, "q", for_pika),
+        lambda: Worker(dead_url, "q", print, processors=[for_pika]),
+        lambda: Chain({"q": for_pika}),
+    ):
+        with pytest.raises(RabbitSetupError, match=r"for_pika must take \(message\): missing .* 'method'"):
+            use()
+    with pytest.raises(RabbitSetupError, match=r"must take \(event, message\)"):
+        Dispatcher().on(Ping)(lambda event: None)
+
+
+def test_a_decorator_may_supply_a_handlers_other_arguments():
+    def handle(session, message):
+        return session
+
+    chain = Chain({"q": wraps(handle)(lambda message: handle("session", message))})
+    assert chain(Message(queue="q")) == "session"
 
 
 def test_a_missing_url_or_queue_is_named(dead_url):

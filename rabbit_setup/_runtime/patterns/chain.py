@@ -6,7 +6,7 @@ from itertools import pairwise
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._runtime.message import Message
-from rabbit_setup._runtime.working.handlers import Handler, Router, policy_for
+from rabbit_setup._runtime.working.handlers import Handler, Router, policy_for, require_parameters
 from rabbit_setup._runtime.working.outcomes import Policy
 
 
@@ -20,6 +20,8 @@ class Chain(Router):
     def __init__(self, steps: Mapping[str, Handler]) -> None:
         if not (isinstance(steps, Mapping) and steps and all(map(callable, steps.values()))):
             raise UsageError("A chain takes a dict from each step's queue to its handler, in order.")
+        for step in steps.values():
+            require_parameters(step, "message")
         self._steps = dict(steps)
         self._following = dict(pairwise(steps))
 

@@ -12,7 +12,7 @@ from rabbit_setup._runtime.errors import Park
 from rabbit_setup._runtime.events import Event, declaration_of, event_from
 from rabbit_setup._runtime.message import Message
 from rabbit_setup._runtime.options import require_positive
-from rabbit_setup._runtime.working.handlers import Router
+from rabbit_setup._runtime.working.handlers import Router, require_parameters
 from rabbit_setup._runtime.working.outcomes import Errors, Policy, checked_errors
 
 F = TypeVar("F", bound=Callable[[Any, Message], object])
@@ -49,6 +49,7 @@ class Dispatcher(Router):
         def register(handler: F) -> F:
             if name in self._routes:
                 raise UsageError(f"The type {quoted(name)} already has a handler.")
+            require_parameters(handler, "event", "message")
             self._routes[name] = _Route(kind, handler, overrides)
             return handler
 

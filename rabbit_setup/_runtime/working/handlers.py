@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
+from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.message import Message
 from rabbit_setup._runtime.working.outcomes import Policy
 
@@ -27,6 +28,20 @@ class Router(ABC):
     def _next_queue(self, queue: str) -> str | None:
         """Where a message goes once it is done in `queue`. Raises UsageError for a queue it cannot serve."""
         return None
+
+
+def require_parameters(function: Callable[..., object], *names: str) -> None:
+    """A function that cannot be called so would fail on every message, and park its whole queue."""
+    try:
+        # A decorator may supply arguments, so what it wraps says nothing.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*names)
+    except TypeError as error:
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        raise UsageError(f"{name} must take ({', '.join(names)}): {error}.") from None
 
 
 def policy_for(handler: Handler, message: Message, default: Policy) -> Policy:

@@ -9,7 +9,7 @@ from rabbit_setup._model.errors import UsageError
 from rabbit_setup._runtime.metrics import shared_metrics
 from rabbit_setup._runtime.options import ConnectionOptions, require_counts, require_positive
 from rabbit_setup._runtime.working.budget import Limits
-from rabbit_setup._runtime.working.handlers import Handler, Processor, next_queue
+from rabbit_setup._runtime.working.handlers import Handler, Processor, next_queue, require_parameters
 from rabbit_setup._runtime.working.outcomes import DEFAULT_RETRY_ON, Errors, Policy, checked_errors
 
 _USUAL_PREFETCH = 10
@@ -62,8 +62,10 @@ class Settings:
         if not isinstance(processors, Iterable):
             raise UsageError("processors takes a list, such as [log_handled].")
         self.processors = tuple(processors)
-        if not all(map(callable, [handler, *self.processors])):
-            raise UsageError("The handler and each processor must be a function that takes a message.")
+        for function in (handler, *self.processors):
+            if not callable(function):
+                raise UsageError("The handler and each processor must be a function that takes a message.")
+            require_parameters(function, "message")
         self.endpoints = endpoints(urls, ca_file, cert_file, key_file)
         self.queues = _checked_queues(queues)
         self.handler = handler
