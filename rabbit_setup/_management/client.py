@@ -73,7 +73,7 @@ class Client:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._has_answered = False
-        if target.token and not (target.token.isascii() and target.token.strip().isprintable()):
+        if target.token and not (target.token.isascii() and target.token.isprintable()):
             raise UsageError("The token holds characters that no token has.")
         self._http = httpx.Client(
             # Some endpoints answer 406 to "Accept: application/json".
@@ -128,7 +128,7 @@ class Client:
 
     def _authorization(self) -> str:
         if self.target.token:
-            return f"Bearer {self.target.token.strip()}"
+            return f"Bearer {self.target.token}"
         login = f"{self.target.user}:{self.target.password}"
         return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
 

@@ -105,5 +105,6 @@ def resolve(connection: Connection, overrides: Mapping[str, str], timeout: float
         user=settings.get("user", unquote(parts.username or "guest")),
         password=settings.get("password", "guest" if parts.password is None else unquote(parts.password)),
         timeout=timeout,
-        **{key: settings.get(key) for key in ("token", "amqp_url", *_FILES)},
+        token=settings.get("token", "").strip() or None,
+        **{key: settings.get(key) for key in ("amqp_url", *_FILES)},
     )
