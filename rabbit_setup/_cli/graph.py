@@ -6,6 +6,7 @@ import typer
 
 from rabbit_setup._cli.files import FileOptions
 from rabbit_setup._cli.options import with_option_groups
+from rabbit_setup._cli.output import say
 
 
 @with_option_groups
@@ -25,7 +26,7 @@ def command(
     """
     from rabbit_setup._api.routes import locate, router_for
     from rabbit_setup._render.graph import graph_of
-    from rabbit_setup._render.graph_formats import dot, mermaid
+    from rabbit_setup._render.graph_formats import MERMAID_CHARACTERS, MERMAID_EDGES, dot, mermaid
 
     router = router_for(files.load())
     centre = None if queue is None else router.resources[locate(router, "queue", queue)]
@@ -33,4 +34,7 @@ def command(
     if centre:
         ladder = [key for key in graph.nodes if (r := router.find(key)) and r.generated_by == centre.key]
         graph = graph.around([centre.key, *ladder])
-    print(dot(graph) if output_format == "dot" else mermaid(graph))
+    text = dot(graph) if output_format == "dot" else mermaid(graph)
+    print(text)
+    if output_format == "mermaid" and (len(graph.edges) > MERMAID_EDGES or len(text) > MERMAID_CHARACTERS):
+        say("warning: Too large for Mermaid to draw. Narrow it with --vhost or --queue, or use --format dot.")

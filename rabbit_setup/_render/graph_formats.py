@@ -8,6 +8,9 @@ from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import printable
 from rabbit_setup._render.graph import Graph
 
+# By default, Mermaid draws nothing beyond these.
+MERMAID_EDGES, MERMAID_CHARACTERS = 500, 50_000
+
 _FILLS = {"exchange": "#fde8c8", "queue": "#dcebfb"}
 _CHANGE_COLOURS = {"create": "#1a7f37", "update": "#9a6700", "replace": "#8250df", "delete": "#cf222e"}
 # All but plain words: labels can hold HTML, Markdown and Mermaid's own directives.

@@ -105,3 +105,18 @@ def test_ladders_are_folded_unless_asked():
     assert "audit" not in near
     assert sorted(labels(command("graph", FIRST, "--queue", "audit").out)) == ["audit", "uploads"]
     assert command("graph", FIRST, "--queue", "audti").code == 64
+
+
+@pytest.mark.parametrize(
+    ("queues", "name_length", "warns"), [(500, 3, False), (501, 3, True), (250, 200, True)]
+)
+def test_a_graph_that_mermaid_would_not_draw_comes_with_a_warning(tmp_path, queues, name_length, warns):
+    path, bound = tmp_path / "large.yml", {"bindings": [{"exchange": "x"}]}
+    vhost = {
+        "exchanges": {"x": {"type": "fanout"}},
+        "queues": {f"q{number:0{name_length}}": bound for number in range(queues)},
+    }
+    path.write_text(json.dumps({"vhosts": {"v": vhost}}))
+    result = command("graph", path)
+    assert (result.code, result.out.count("-->"), "--format dot" in result.err) == (0, queues, warns)
+    assert command("graph", path, "--format", "dot").err == ""
