@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pika
@@ -10,7 +11,7 @@ import pytest
 
 from rabbit_setup import Broker, PartialApplyError, RefusedError, load
 from rabbit_setup._amqp import counts, requests
-from rabbit_setup._apply.replace import hops
+from rabbit_setup._apply.replace import holding_queues, hops, shared
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND
 from tests.support.dying import doomed_apply
@@ -532,3 +533,32 @@ def test_a_queue_that_dead_letters_to_it_by_name_is_a_hazard(project):
         *MOVE
     )
     assert "loses-messages" in project.write(owns="all", queues={"wait": wait}).refused("--prune")
+
+
+def test_queues_under_a_policy_never_wait_for_each_other(project, monkeypatch):
+    # On a busy machine, one move still writes its shield when another wants the last turn to write.
+    make, create = holding_queues.HoldingQueues.make, shared.SharedByMoves.create
+
+    def make_late(self, *arguments, **options):
+        time.sleep(1 if self._names.subject.name == "q1" else 0)
+        make(self, *arguments, **options)
+
+    def create_slowly(self, resources):
+        late = [shield for queue, shields in self.shields.items() if queue.name == "q1" for shield in shields]
+        time.sleep(8 if resources == late else 0)
+        create(self, resources)
+
+    monkeypatch.setattr(shared, "PARALLEL_WRITES", 1)
+    monkeypatch.setattr(holding_queues.HoldingQueues, "make", make_late)
+    monkeypatch.setattr(shared.SharedByMoves, "create", create_slowly)
+    policies = {"ttl": {"pattern": ".*", "definition": {"message-ttl": 600_000}}}
+    names = ["q0", "q1"]
+
+    def write(queue_type):
+        queues = {name: {**BOUND, "type": queue_type} for name in names}
+        return project.write(exchanges=FANOUT, queues=queues, policies=policies)
+
+    write("classic").apply()
+    project.publish("x", "", [b"kept"])
+    write("quorum").apply(*MOVE)
+    assert [project.broker.ready(project.vhost, name) for name in names] == [1] * len(names)

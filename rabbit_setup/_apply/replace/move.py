@@ -135,7 +135,7 @@ class QueueMove:
             self.interrupted, self.interrupted_clients = consumers, [consumer.client for consumer in listed]
         self._shared.set_default_type_for(wanted)
         # Clients race us for the gap, so the declare that follows keeps this turn and waits for no other.
-        with self._shared.writes, self._shared.declaring:
+        with self._shared.declaring, self._shared.writes:
             delete_queue(self._session, old, may_drop=self._patience is not None)
             self._has_deleted = True
             with suppress(RejectedError):
@@ -156,7 +156,7 @@ class QueueMove:
         self._begin("Declaring")
         if (found := self._read()) is None:
             try:
-                with self._shared.writes, self._shared.declaring:
+                with self._shared.declaring, self._shared.writes:
                     create(self._session.client, [queue])
             except RejectedError:
                 if self._read() is None:

@@ -43,6 +43,7 @@ class SharedByMoves:
         """Each has a connection of its own, and some megabytes of messages in hand."""
         self.writes = threading.Semaphore(PARALLEL_WRITES)
         # A queue that is declared while a policy is being written can miss its own policy.
+        # Whoever needs both this and `writes` takes this first.
         self.declaring: AbstractContextManager[object] = (
             threading.Lock() if any(self.shields.values()) else nullcontext()
         )
