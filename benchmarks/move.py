@@ -10,7 +10,7 @@ import pika
 from common import COMMAND, measure, throwaway
 
 from rabbit_setup import Broker, Publisher, load
-from rabbit_setup._api.applying import apply_plan
+from rabbit_setup._apply.applying import apply_plan
 from rabbit_setup._plan.consent import Consent
 
 COUNT = 200_000

@@ -9,8 +9,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rabbit_setup._api.broker import Broker
     from rabbit_setup._api.files import lint, load
-    from rabbit_setup._api.plans import Plan, compare, load_plan
-    from rabbit_setup._api.routes import Route, route
+    from rabbit_setup._explain.route import Route, route
+    from rabbit_setup._library.errors import Park, PublishError, Retry, SpoolError, Stop, WorkerError
+    from rabbit_setup._library.events import Event
+    from rabbit_setup._library.health import Health
+    from rabbit_setup._library.message import Message
+    from rabbit_setup._library.patterns.chain import Chain
+    from rabbit_setup._library.patterns.dispatcher import Dispatcher
+    from rabbit_setup._library.patterns.idempotent import Idempotent
+    from rabbit_setup._library.patterns.processors import after_each, log_handled
+    from rabbit_setup._library.publishing.async_publisher import AsyncPublisher
+    from rabbit_setup._library.publishing.builder import Publication
+    from rabbit_setup._library.publishing.publisher import Publisher
+    from rabbit_setup._library.receipt import Receipt
+    from rabbit_setup._library.reports import Outage
+    from rabbit_setup._library.working.async_worker import AsyncWorker
+    from rabbit_setup._library.working.worker import Worker
     from rabbit_setup._model.diagnostic import Diagnostic
     from rabbit_setup._model.errors import (
         BrokerError,
@@ -21,64 +35,51 @@ if TYPE_CHECKING:
         UsageError,
     )
     from rabbit_setup._model.topology import Topology
-    from rabbit_setup._runtime.errors import Park, PublishError, Retry, SpoolError, Stop, WorkerError
-    from rabbit_setup._runtime.events import Event
-    from rabbit_setup._runtime.health import Health
-    from rabbit_setup._runtime.message import Message
-    from rabbit_setup._runtime.patterns.chain import Chain
-    from rabbit_setup._runtime.patterns.dispatcher import Dispatcher
-    from rabbit_setup._runtime.patterns.idempotent import Idempotent
-    from rabbit_setup._runtime.patterns.processors import after_each, log_handled
-    from rabbit_setup._runtime.publishing.async_publisher import AsyncPublisher
-    from rabbit_setup._runtime.publishing.builder import Publication
-    from rabbit_setup._runtime.publishing.publisher import Publisher
-    from rabbit_setup._runtime.publishing.reports import Outage, Receipt
-    from rabbit_setup._runtime.working.async_worker import AsyncWorker
-    from rabbit_setup._runtime.working.worker import Worker
+    from rabbit_setup._plan.plans import Plan, compare, load_plan
     from rabbit_setup._testing.recording import AsyncRecordingPublisher, RecordingPublisher
     from rabbit_setup._testing.routes import assert_routed
 
 _HOMES = {
-    "AsyncPublisher": "_runtime.publishing.async_publisher",
+    "AsyncPublisher": "_library.publishing.async_publisher",
     "AsyncRecordingPublisher": "_testing.recording",
-    "AsyncWorker": "_runtime.working.async_worker",
+    "AsyncWorker": "_library.working.async_worker",
     "Broker": "_api.broker",
     "BrokerError": "_model.errors",
-    "Chain": "_runtime.patterns.chain",
+    "Chain": "_library.patterns.chain",
     "Diagnostic": "_model.diagnostic",
-    "Dispatcher": "_runtime.patterns.dispatcher",
-    "Event": "_runtime.events",
-    "Health": "_runtime.health",
-    "Idempotent": "_runtime.patterns.idempotent",
-    "Message": "_runtime.message",
-    "Outage": "_runtime.publishing.reports",
-    "Park": "_runtime.errors",
+    "Dispatcher": "_library.patterns.dispatcher",
+    "Event": "_library.events",
+    "Health": "_library.health",
+    "Idempotent": "_library.patterns.idempotent",
+    "Message": "_library.message",
+    "Outage": "_library.reports",
+    "Park": "_library.errors",
     "PartialApplyError": "_model.errors",
-    "Plan": "_api.plans",
-    "Publication": "_runtime.publishing.builder",
-    "PublishError": "_runtime.errors",
-    "Publisher": "_runtime.publishing.publisher",
+    "Plan": "_plan.plans",
+    "Publication": "_library.publishing.builder",
+    "PublishError": "_library.errors",
+    "Publisher": "_library.publishing.publisher",
     "RabbitSetupError": "_model.errors",
-    "Receipt": "_runtime.publishing.reports",
+    "Receipt": "_library.reports",
     "RecordingPublisher": "_testing.recording",
     "RefusedError": "_model.errors",
-    "Retry": "_runtime.errors",
-    "Route": "_api.routes",
-    "SpoolError": "_runtime.errors",
-    "Stop": "_runtime.errors",
+    "Retry": "_library.errors",
+    "Route": "_explain.route",
+    "SpoolError": "_library.errors",
+    "Stop": "_library.errors",
     "Topology": "_model.topology",
     "TopologyError": "_model.errors",
     "UsageError": "_model.errors",
-    "Worker": "_runtime.working.worker",
-    "WorkerError": "_runtime.errors",
-    "after_each": "_runtime.patterns.processors",
+    "Worker": "_library.working.worker",
+    "WorkerError": "_library.errors",
+    "after_each": "_library.patterns.processors",
     "assert_routed": "_testing.routes",
-    "compare": "_api.plans",
+    "compare": "_plan.plans",
     "lint": "_api.files",
     "load": "_api.files",
-    "load_plan": "_api.plans",
-    "log_handled": "_runtime.patterns.processors",
-    "route": "_api.routes",
+    "load_plan": "_plan.plans",
+    "log_handled": "_library.patterns.processors",
+    "route": "_explain.route",
 }
 
 __all__ = [

@@ -18,6 +18,7 @@ from hypothesis import HealthCheck, settings
 from rabbit_setup._sandbox.sandbox import HOME_VARIABLE, Sandbox
 from tests.support.brokers import RealBroker
 from tests.support.project import Project
+from tests.support.sites import Site
 
 KEPT = "RABBIT_SETUP_TEST_BROKERS"
 FOLDER = "RABBIT_SETUP_TEST_RUN"
@@ -175,3 +176,25 @@ def project(tmp_path, broker, vhost):
 @pytest.fixture
 def each_project(tmp_path, each_broker, vhost):
     return Project(tmp_path, each_broker, vhost)
+
+
+@pytest.fixture
+def make_site(tmp_path, capsys, monkeypatch, vhost):
+    """`make_site(broker, text)`: the YAML of one vhost, applied."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+
+    def make(broker, text, root=""):
+        site = Site(broker, vhost, capsys)
+        site.write(text, root)
+        site.apply()
+        return site
+
+    return make
+
+
+@pytest.fixture
+def offline(tmp_path, capsys, monkeypatch):
+    """For commands that need no broker. The vhost is `media`."""
+    monkeypatch.chdir(tmp_path)
+    return Site(None, "media", capsys)

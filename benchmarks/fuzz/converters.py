@@ -16,12 +16,12 @@ import yaml
 
 with atheris.instrument_imports(include=["rabbit_setup"]):
     from rabbit_setup import TopologyError
-    from rabbit_setup._api.convert import convert, parse_sources
-    from rabbit_setup._api.files import parse_any
+    from rabbit_setup._convert.any_file import parse_any
     from rabbit_setup._convert.boot_file import check_bootable, definitions_text
+    from rabbit_setup._convert.conversion import convert, parse_sources
     from rabbit_setup._convert.folder import as_files
-    from rabbit_setup._load.problems import Problems
-    from rabbit_setup._load.topology import load_sources
+    from rabbit_setup._files.problems import Problems
+    from rabbit_setup._files.topology import load_sources
     from rabbit_setup._model.diagnostic import has_errors
     from rabbit_setup._model.topology import Source
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["rabbit_setup"]):
-    from rabbit_setup._api.plans import parse_saved_plan
     from rabbit_setup._kinds import KINDS
     from rabbit_setup._model.errors import RefusedError
     from rabbit_setup._model.resource import canonical
-    from rabbit_setup._render.plan_text import plan_lines
+    from rabbit_setup._plan.output.text import plan_lines
+    from rabbit_setup._plan.plans import parse_saved_plan
 
 from topology import ODD_VALUES, places
 

@@ -8,10 +8,10 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["rabbit_setup"]):
+    from rabbit_setup._files.topology import load_sources
     from rabbit_setup._lint import check
-    from rabbit_setup._load.topology import load_sources
     from rabbit_setup._model.topology import Source
-    from rabbit_setup._render.diagnostics import diagnostics_text
+    from rabbit_setup._terminal.diagnostics import diagnostics_text
 
 import yaml
 

@@ -7,18 +7,41 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeVar
+from urllib.parse import unquote, urlsplit
 
 from pika import exceptions
 from pika.adapters.utils.connection_workflow import AMQPConnectorStackTimeout
 
-from rabbit_setup._amqp.endpoint import Endpoint
+from rabbit_setup._amqp.endpoint import Endpoint, RenewedUrl
 from rabbit_setup._amqp.errors import LoginRefusedError, UnavailableError
 from rabbit_setup._amqp.io_thread import IoThread
-from rabbit_setup._amqp.renewal import keep_logged_in
 from rabbit_setup._amqp.transport import Loop, Transport
-from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import printable
+
+_log = logging.getLogger(__name__)
+
+_TOKEN_GLANCE_SECONDS = 0.5
+
+
+def keep_logged_in(connection: "Connection", url: RenewedUrl) -> None:
+    """On a thread of its own, since a new token can take longer to get than a heartbeat may wait."""
+
+    def renew() -> None:
+        sent = getattr(connection.transport.params.credentials, "password", "")
+        while connection.is_open:
+            # If no token is to be had, the broker ends the connection, and its user hears of that.
+            with suppress(RabbitSetupError):
+                if (token := unquote(urlsplit(url()).password or "")) != sent:
+                    _log.debug("AMQP connection to %s: sending a new token", connection.endpoint)
+                    connection.call_soon(partial(connection.transport.update_secret, token, "renewed"))
+                    sent = token
+            time.sleep(_TOKEN_GLANCE_SECONDS)
+
+    threading.Thread(target=renew, name=f"{connection.name} token", daemon=True).start()
+
 
 _log = logging.getLogger(__name__)
 

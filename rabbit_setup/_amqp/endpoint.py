@@ -5,14 +5,18 @@ import inspect
 import os
 import ssl
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import pika
 
-from rabbit_setup._amqp.renewal import RenewedUrl
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import printable, quoted
+
+if TYPE_CHECKING:
+    pass
 
 File = str | os.PathLike[str]
 Url = str | Callable[[], str]
@@ -119,3 +123,13 @@ def _tls_context(ca_file: File | None, cert_file: File | None, key_file: File | 
             files = f"{cert_file} with the key in {key_file or cert_file}"
             raise UsageError(f"Cannot use the client certificate {files}: {error.strerror}") from None
     return context
+
+
+@dataclass(frozen=True, repr=False)
+class RenewedUrl:
+    """A URL function whose password is a token. It is called often, so it must remember its answer."""
+
+    current: Callable[[], str]
+
+    def __call__(self) -> str:
+        return self.current()

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from rabbit_setup._api.applying import apply_plan
-from rabbit_setup._api.planning import Goal, make_plan
-from rabbit_setup._api.plans import Plan
-from rabbit_setup._load.team_scope import load_scope
+from rabbit_setup._apply.applying import apply_plan
 from rabbit_setup._management.session import Session
 from rabbit_setup._management.target import DEFAULT_TIMEOUT, resolve
 from rabbit_setup._model.connection import HEADER_PREFIX, Connection
@@ -15,6 +12,9 @@ from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Topology
 from rabbit_setup._plan.consent import Consent
+from rabbit_setup._plan.planning import Goal, make_plan
+from rabbit_setup._plan.plans import Plan
+from rabbit_setup._scope.team_scope import load_scope
 
 
 class Broker:
@@ -124,7 +124,7 @@ class Broker:
         declared_by_app: Iterable[str] = (),
     ) -> str:
         """The broker as a topology file. The last two are globs for queues and exchanges."""
-        from rabbit_setup._api.export import export_text
+        from rabbit_setup._convert.export import export_text
         from rabbit_setup._convert.selection import Selection
 
         session = self._session.named(self._session.connection)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rabbit_setup._apply.journal import Journal
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._management.client import Client
+from rabbit_setup._management.journal import Journal
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Collection
 
-from rabbit_setup._apply.journal import Journal, UndoneError, delete
-from rabbit_setup._apply.removal import delete_queue
 from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._management.counts import prove_empty
+from rabbit_setup._management.deleting import delete_queue
+from rabbit_setup._management.journal import Journal, UndoneError, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.resource import Key
 from rabbit_setup._plan.dependents import Dependents

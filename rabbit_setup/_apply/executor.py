@@ -6,11 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rabbit_setup._apply.bulk import import_creates
 from rabbit_setup._apply.cleanup import clean_up
-from rabbit_setup._apply.journal import PARALLEL_WRITES, Journal, UndoneError, create, delete
+from rabbit_setup._apply.hash_bindings import refill_slot
 from rabbit_setup._apply.readback import discrepancies
 from rabbit_setup._apply.removal import remove_queues
-from rabbit_setup._apply.replace.replacer import Replacer
-from rabbit_setup._apply.slots import refill_slot
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._management.failures import (
@@ -20,6 +18,7 @@ from rabbit_setup._management.failures import (
     RejectedError,
     UnreachableError,
 )
+from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, UndoneError, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Rename, Step
@@ -31,6 +30,7 @@ from rabbit_setup._plan.obstacles import outlives_deletion
 from rabbit_setup._plan.order import Phase, Stage, stages
 from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import SWAPPED_TOGETHER
+from rabbit_setup._transfers.replace.replacer import Replacer
 
 _log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Executor:
         deleting = [stage for stage in ordered if stage.phase is Phase.DELETE]
         renaming = None
         if renames:
-            from rabbit_setup._apply.renaming import Renaming  # with pika, which most runs never need
+            from rabbit_setup._transfers.renaming import Renaming  # with pika, which most runs never need
 
             renaming = Renaming(self._session, renames, self._outcome, self._journal)
         # Messages are doubled while both the old and the new queue are bound, so renames come early.

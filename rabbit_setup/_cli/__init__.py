@@ -1,4 +1,4 @@
-"""The `rabbit-setup` command: a module per command, arguments in and an exit code out."""
+"""The `rabbit-setup` command: arguments in, an exit code out. Each command lives with its feature."""
 
 import atexit
 import gc
@@ -10,20 +10,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from rabbit_setup._cli.output import EXIT_FAILED, EXIT_USAGE, inert_output, say
-from rabbit_setup._cli.verbose import group_with_verbose, with_verbose
+from rabbit_setup._cli.commands import COMMANDS
+from rabbit_setup._cli.signatures import as_command, as_commands
 from rabbit_setup._model.errors import RabbitSetupError, TopologyError, UsageError
 from rabbit_setup._model.secret import redact
+from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_USAGE, inert_output, say
 
-# Each has a module here with a `command`: a function, or a Typer of subcommands.
-COMMAND_GROUPS = {
-    "Write and check topology files": ("init", "export", "convert", "lint", "route", "graph"),
-    "Change a broker": ("plan", "apply", "destroy", "migrate"),
-    "Look after a running broker": ("status", "errors", "audit", "check", "scale", "generate"),
-    "Publish and consume": ("publish", "work", "spool"),
-    "Try it out": ("sandbox",),
-}
-COMMANDS = tuple(name for names in COMMAND_GROUPS.values() for name in names)
 _NAGIOS_UNKNOWN = 3
 
 
@@ -72,11 +64,11 @@ def build_app(first_argument: str | None = None) -> typer.Typer:
     app = typer.Typer(cls=_Root, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
-        command = import_module(f"{__name__}.{name}").command
+        command = import_module(f"rabbit_setup.{COMMANDS[name]}").command
         if isinstance(command, typer.Typer):
-            app.add_typer(group_with_verbose(command), name=name)
+            app.add_typer(as_commands(command), name=name)
         else:
-            app.command(name)(with_verbose(command))
+            app.command(name)(as_command(command))
     return app
 
 

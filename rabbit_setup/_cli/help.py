@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rabbit_setup._cli import COMMAND_GROUPS
+from rabbit_setup._cli.commands import COMMAND_GROUPS
 from rabbit_setup._model import plan
 
 Rows = list[tuple[str, str]]

@@ -5,10 +5,10 @@ from typing import Any
 
 from rabbit_setup._convert.inventory import NOT_CARRIED, place_of
 from rabbit_setup._convert.secrets import is_confidential
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._kinds.user import USER
-from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.resource import Key, secrets_in
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared

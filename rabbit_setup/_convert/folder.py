@@ -4,8 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from rabbit_setup._convert.written import WrittenTopology
-from rabbit_setup._convert.yaml_text import Section
+from rabbit_setup._convert.export_writer import WrittenTopology
+from rabbit_setup._files.yaml_text import Section
 
 CLUSTER_FILE = "_cluster.yml"
 _LONGEST_STEM = 60

@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from rabbit_setup._convert.export_writer import WrittenTopology, write_down
 from rabbit_setup._convert.formats.definitions import is_definitions
-from rabbit_setup._convert.formats.placeholders import VARIABLE
 from rabbit_setup._convert.inventory import NOT_NEEDED
 from rabbit_setup._convert.layout import Path
+from rabbit_setup._convert.placeholders import VARIABLE
 from rabbit_setup._convert.reading import Documents, parse_documents, take_inventory
-from rabbit_setup._convert.written import WrittenTopology, write_down
-from rabbit_setup._convert.yaml_text import spelling
+from rabbit_setup._files.parse import Node, Scalar
+from rabbit_setup._files.problems import Problems
+from rabbit_setup._files.yaml_text import spelling
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import TYPE_ARGUMENT
-from rabbit_setup._load.parse import Node, Scalar
-from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.resource import Origin
 from rabbit_setup._model.topology import Source

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from rabbit_setup._convert.formats.placeholders import Placeholders
+from rabbit_setup._convert.placeholders import Placeholders
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Key, Resource, split_name
 from rabbit_setup._model.text import quoted

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rabbit_setup._convert.entries import entry
-from rabbit_setup._convert.folds import Fold
 from rabbit_setup._convert.inventory import Inventory
-from rabbit_setup._convert.yaml_text import Section
+from rabbit_setup._files.shape import vhost_shape
+from rabbit_setup._files.yaml_text import Section
+from rabbit_setup._generated.folds import Fold
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.vhost import VHOST
-from rabbit_setup._load.shape import vhost_shape
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.resource import Key, Origin, Resource, canonical
 from rabbit_setup._model.secret import Secret

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from rabbit_setup._convert.inventory import NOT_CARRIED, NOT_NEEDED, Inventory
 from rabbit_setup._generated.ladder import retired_parts
+from rabbit_setup._generated.unroutable import as_generated
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.permission import FULL_ACCESS
 from rabbit_setup._kinds.user import password_matches, user_key
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted, listed, quoted
-from rabbit_setup._plan.unroutable import as_generated
 
 _GUEST = "guest"
 

@@ -10,11 +10,11 @@ from rabbit_setup._convert.formats.operator import is_operators, read_operator
 from rabbit_setup._convert.formats.toolkit import is_toolkit, read_toolkit
 from rabbit_setup._convert.formats.wrappers import definitions_within
 from rabbit_setup._convert.inventory import NOT_CARRIED, NOT_NEEDED, Inventory
+from rabbit_setup._files.parse import Node, Scalar, parse
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, is_internal_object
-from rabbit_setup._load.parse import Node, Scalar, parse
-from rabbit_setup._load.problems import Problems
 from rabbit_setup._model.errors import TopologyError
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resource

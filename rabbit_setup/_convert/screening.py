@@ -3,11 +3,11 @@
 from typing import Any
 
 from rabbit_setup._convert.inventory import Inventory
+from rabbit_setup._files.declarations import name_fault
+from rabbit_setup._files.parse import MAX_DEPTH
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, EXCHANGE
-from rabbit_setup._load.declarations import name_fault
-from rabbit_setup._load.parse import MAX_DEPTH
 from rabbit_setup._model.names import MAX_NAME_BYTES
 from rabbit_setup._model.resource import Resource
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from rabbit_setup._convert.inventory import Inventory
+from rabbit_setup._files.variables import Variables, escape
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._load.variables import Variables, escape
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.resource import Resource, secrets_in, split_name
 from rabbit_setup._model.secret import MASK, Secret, redact, redact_uri

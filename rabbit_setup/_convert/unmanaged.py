@@ -2,7 +2,7 @@
 
 from rabbit_setup._convert.entries import entry
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory, place_of
-from rabbit_setup._convert.yaml_text import one_line
+from rabbit_setup._files.yaml_text import one_line
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import BINDING, destination_of
 from rabbit_setup._model.resource import Key, Resource

@@ -23,10 +23,8 @@ from rabbit_setup._model.names import (
     resend_to_step,
 )
 from rabbit_setup._model.resource import Attributes, Key, Origin, Resource, Resources
+from rabbit_setup._routing.deaths import CRASH_SAFE
 from rabbit_setup._routing.patterns import exactly
-
-# At-least-once dead-lettering is in force only together with reject-publish.
-CRASH_SAFE = {"dead-letter-strategy": "at-least-once", "overflow": "reject-publish"}
 
 _SUFFIXES = LadderNames("")
 _ALTERNATES = {

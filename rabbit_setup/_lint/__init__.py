@@ -1,10 +1,12 @@
-"""Checks of a topology that need no broker. No I/O."""
+"""`lint`: checks of a topology that need no broker."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from rabbit_setup._lint.context import Context
-from rabbit_setup._lint.registry import Finding, Rule, all_rules
+from rabbit_setup._lint.registry import Finding, Rule
+from rabbit_setup._lint.rules import all_rules
 from rabbit_setup._lint.silencers import Silencers
 from rabbit_setup._model.diagnostic import Diagnostic, Severity, diagnose, in_file_order
 from rabbit_setup._model.located import Span
@@ -13,6 +15,19 @@ from rabbit_setup._model.text import counted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._model.version import NEWEST, Version
 from rabbit_setup._routing.patterns import SlowPatternError
+
+
+def check_within(
+    declared: Declared, version: Version | None, scope_file: str | os.PathLike[str] | None
+) -> list[Diagnostic]:
+    """What goes beyond the scope is no lint rule, so no comment in the team's files silences it."""
+    findings = check(declared, version)
+    if scope_file is None:
+        return findings
+    from rabbit_setup._scope.check import file_trespasses
+    from rabbit_setup._scope.team_scope import load_scope
+
+    return findings + file_trespasses(load_scope(scope_file), declared.resources, declared.resources)
 
 
 def check(

@@ -1,12 +1,8 @@
-"""What a rule is. Every module in `rules` is picked up, and registers its own with `@rule`."""
+"""What a rule is, and how `@rule` registers one."""
 
-import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 
-from rabbit_setup._lint import rules
 from rabbit_setup._lint.context import Context
 from rabbit_setup._model.diagnostic import Severity
 from rabbit_setup._model.located import Span
@@ -89,14 +85,6 @@ def rule(
     return register
 
 
-@cache
-def all_rules() -> Mapping[str, Rule]:
-    """Those that files can answer."""
-    for module in pkgutil.iter_modules(rules.__path__):
-        import_module(f"{rules.__name__}.{module.name}")
-    return {id: rule for id, rule in sorted(_RULES.items()) if not rule.needs_broker}
-
-
-def broker_rules() -> list[Rule]:
-    """They are here once `audit.report` has been imported."""
-    return [rule for rule in _RULES.values() if rule.needs_broker]
+def registered(*, needs_broker: bool) -> list[Rule]:
+    """Those of the modules that have been imported."""
+    return [rule for rule in _RULES.values() if rule.needs_broker == needs_broker]

@@ -52,7 +52,7 @@ class Target:
 
     def lasting_amqp_url(self, vhost: str, ports: Mapping[str, int]) -> "Url":
         """For connections that may outlive a token."""
-        from rabbit_setup._amqp.renewal import RenewedUrl
+        from rabbit_setup._amqp.endpoint import RenewedUrl
 
         url = partial(self.amqp_url_for, vhost, ports)
         return RenewedUrl(url) if self.token_command else url()

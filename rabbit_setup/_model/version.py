@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from rabbit_setup._model.errors import UsageError
+
 
 class Version(NamedTuple):
     major: int
@@ -61,3 +63,10 @@ def parse_version(text: str) -> Version | None:
     """Reads `4`, `3.13`, `4.2.5` and `3.13.0+376.g1bc0d89`."""
     match = re.fullmatch(r"v?([0-9]{1,3})(?:\.([0-9]{1,3})(?:[.+-].*)?)?", text.strip())
     return Version(int(match[1]), int(match[2] or 0)) if match else None
+
+
+def version_option(text: str | None) -> Version | None:
+    version = parse_version(text or "")
+    if text is not None and version is None:
+        raise UsageError("Give the RabbitMQ version as numbers, such as 4.2 or 3.13.")
+    return version

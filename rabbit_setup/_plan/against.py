@@ -19,7 +19,7 @@ from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.hazards import Assessment
 from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
-from rabbit_setup._plan.scope import sort_undeclared
+from rabbit_setup._plan.undeclared import sort_undeclared
 from rabbit_setup._routing.messages import route_message
 
 _NOT_OWNED = "`owns` does not cover it, so apply leaves it on the broker even with --prune."

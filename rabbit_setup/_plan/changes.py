@@ -20,7 +20,7 @@ from rabbit_setup._plan.effects import with_effects
 from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import with_declarers
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
-from rabbit_setup._plan.scope import sort_undeclared
+from rabbit_setup._plan.undeclared import sort_undeclared
 
 _MASS_DELETE_ABOVE = 10
 _WITH_SECRETS = ("user", "parameter", "global_parameter")

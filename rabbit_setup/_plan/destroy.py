@@ -17,7 +17,7 @@ from rabbit_setup._plan.changes import ClusterPlan, finish_deletions, own_grants
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.obstacles import outlives_deletion
-from rabbit_setup._plan.scope import belongs_to_login
+from rabbit_setup._plan.undeclared import belongs_to_login
 
 
 def declared_at(addresses: Iterable[str], declared: Declared) -> set[Key]:

@@ -8,6 +8,7 @@ from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH
 from rabbit_setup._kinds.parameter import UPSTREAM, UPSTREAM_SET
+from rabbit_setup._kinds.shovels import shovel_ends
 from rabbit_setup._model.plan import Effect, Step, Stray
 from rabbit_setup._model.resource import Key, Resource, Resources, split_name
 from rabbit_setup._model.text import listed, quoted
@@ -16,8 +17,7 @@ from rabbit_setup._plan.changes import finish_deletions
 from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.effects import with_effects
 from rabbit_setup._plan.outcome import Outcome
-from rabbit_setup._plan.scope import belongs_to_login, sort_undeclared
-from rabbit_setup._plan.shovels import shovel_ends
+from rabbit_setup._plan.undeclared import belongs_to_login, sort_undeclared
 from rabbit_setup._routing.patterns import permits
 from rabbit_setup._routing.policies import POLICY_KINDS
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from rabbit_setup._generated.ladder import CRASH_SAFE, Role, carried_over, recognise
+from rabbit_setup._generated.ladder import Role, carried_over, recognise
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
@@ -13,7 +13,7 @@ from rabbit_setup._model.plan import Effect, Field, Step
 from rabbit_setup._model.resource import Attributes, Key, Resource, same
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._plan.outcome import Outcome
-from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit
+from rabbit_setup._routing.deaths import CRASH_SAFE, DEAD_LETTER_EXCHANGE, delivery_limit
 from rabbit_setup._routing.policies import POLICY_KINDS
 from rabbit_setup._routing.router import Router
 

@@ -10,11 +10,12 @@ from rabbit_setup._model.counts import NO_BROKER, Counts
 from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, MOVES_MESSAGES, Hazard, Method, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
-from rabbit_setup._plan import access, consumers, interim, limits, publishers, redeclare
+from rabbit_setup._plan import access, consumers, interim, publishers, redeclare
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import Applications
 from rabbit_setup._plan.tightening import Tightening, tightenings
+from rabbit_setup._routing import limits
 from rabbit_setup._routing.deaths import dead_letter_target, delivery_limit
 from rabbit_setup._routing.policies import Policies
 

@@ -16,10 +16,11 @@ from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key, Resource, secrets_in, split_name
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, listed, quoted
-from rabbit_setup._plan import limits, renames, rights
+from rabbit_setup._plan import renames, rights
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.outcome import Outcome, resources_after
-from rabbit_setup._plan.scope import belongs_to_login
+from rabbit_setup._plan.undeclared import belongs_to_login
+from rabbit_setup._routing import limits
 
 
 def _error(rule: str, step: Step, message: str, cure: str) -> Diagnostic:

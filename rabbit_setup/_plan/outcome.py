@@ -9,8 +9,8 @@ from rabbit_setup._kinds.binding import destination_of, slot_of, source_of
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes, Key, Resource, Resources
 from rabbit_setup._model.snapshot import Snapshot
-from rabbit_setup._plan import limits
 from rabbit_setup._plan.dependents import Dependents
+from rabbit_setup._routing import limits
 from rabbit_setup._routing.policies import Policies
 from rabbit_setup._routing.router import Router
 

@@ -8,10 +8,10 @@ from rabbit_setup._generated.holding import Holding
 from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.resource import Attributes, Key, Resource
 from rabbit_setup._model.text import listed, quoted
-from rabbit_setup._plan import limits
 from rabbit_setup._plan.interim import interim_policies
 from rabbit_setup._plan.order import in_order
 from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._routing import limits
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies, aims_at, type_of
 
 

@@ -104,3 +104,7 @@ def arrivals(router: Router, queue: Key) -> list[Message]:
         for example in examples(binding, router.type_of(source_of(binding)))[:1]
     ]
     return found or [Message(queue.sibling("exchange", ""), queue.name)]
+
+
+# At-least-once dead-lettering is in force only together with reject-publish.
+CRASH_SAFE = {"dead-letter-strategy": "at-least-once", "overflow": "reject-publish"}

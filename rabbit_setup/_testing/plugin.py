@@ -22,7 +22,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def rabbit_url(request: pytest.FixtureRequest) -> Iterator[str]:
     """The AMQP URL of a fresh vhost on the sandbox, with the application's topology applied."""
     from rabbit_setup._api.files import load
-    from rabbit_setup._load.files import DEFAULT_PATHS
+    from rabbit_setup._files.files import DEFAULT_PATHS
     from rabbit_setup._testing.vhosts import fresh_vhost
 
     root = request.config.rootpath

@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rabbit_setup._amqp.messages import Delivery, Outgoing
+from rabbit_setup._library.errors import PublishError
+from rabbit_setup._library.events import E, declaration_of
+from rabbit_setup._library.health import Health
+from rabbit_setup._library.message import Message, event_in
+from rabbit_setup._library.publishing.async_publisher import AsyncPublisher
+from rabbit_setup._library.publishing.publisher import Publisher
+from rabbit_setup._library.receipt import Receipt
+from rabbit_setup._library.reports import Result
 from rabbit_setup._model.errors import UsageError
-from rabbit_setup._runtime.errors import PublishError
-from rabbit_setup._runtime.events import E, declaration_of
-from rabbit_setup._runtime.health import Health
-from rabbit_setup._runtime.message import Message, event_in
-from rabbit_setup._runtime.publishing.async_publisher import AsyncPublisher
-from rabbit_setup._runtime.publishing.publisher import Publisher
-from rabbit_setup._runtime.publishing.reports import Receipt, Result
 from rabbit_setup._testing.routes import Routes
 
 if TYPE_CHECKING:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rabbit_setup._amqp import header_names
+from rabbit_setup._library.errors import Reason
+from rabbit_setup._library.events import Event, declaration_of
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Key
@@ -12,8 +14,6 @@ from rabbit_setup._model.topology import Topology
 from rabbit_setup._model.version import NEWEST
 from rabbit_setup._routing.messages import Message
 from rabbit_setup._routing.router import Router, find
-from rabbit_setup._runtime.errors import Reason
-from rabbit_setup._runtime.events import Event, declaration_of
 
 
 class NotRoutedError(RabbitSetupError, AssertionError):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from rabbit_setup._api.plans import parse_saved_plan
 from rabbit_setup._generated.holding import MARKER, unfinished
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._plan.plans import parse_saved_plan
 from tests.support.commands import ROOT
 from tests.support.project import allow, command
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from rabbit_setup._cli import run
-from rabbit_setup._cli.output import inert_output
+from rabbit_setup._terminal.output import inert_output
 
 NAMES = [
     "::error::a",

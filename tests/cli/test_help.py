@@ -8,7 +8,8 @@ import sys
 import pytest
 import typer
 
-from rabbit_setup._cli import COMMANDS, build_app
+from rabbit_setup._cli import build_app
+from rabbit_setup._cli.commands import COMMANDS
 from rabbit_setup._model.plan import HAZARDS
 from tests.support.project import command
 
@@ -71,7 +72,7 @@ def test_the_first_page_gives_each_command_a_whole_sentence(page):
     text = "\n".join(line for lines in page().values() for line in lines)
     summaries = dict(re.findall(r"^  ([a-z]+)  +(.*)", re.sub("\n   +", " ", text), re.MULTILINE))
 
-    assert tuple(summaries) == COMMANDS
+    assert tuple(summaries) == tuple(COMMANDS)
     assert [summary for summary in summaries.values() if not re.fullmatch(r"[^.]+\.", summary)] == []
 
 

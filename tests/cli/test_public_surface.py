@@ -10,9 +10,10 @@ import typing
 import typer
 
 import rabbit_setup
+from rabbit_setup._audit.report import CAN_BECOME_QUORUM
 from rabbit_setup._cli import build_app
-from rabbit_setup._lint.audit.report import CAN_BECOME_QUORUM
-from rabbit_setup._lint.registry import all_rules, broker_rules
+from rabbit_setup._lint.registry import registered
+from rabbit_setup._lint.rules import all_rules
 from tests.support.commands import ROOT
 from tests.support.commands import rabbit_setup as run
 
@@ -63,7 +64,7 @@ def commands(group, path):
 
 def surface():
     root = typer.main.get_command(build_app())
-    of_audit = sorted([CAN_BECOME_QUORUM, *(rule.id for rule in broker_rules())])
+    of_audit = sorted([CAN_BECOME_QUORUM, *(rule.id for rule in registered(needs_broker=True))])
     rules = [*(f"rule {id}" for id in all_rules()), *(f"audit rule {id}" for id in of_audit)]
     return "\n".join([*names(), *commands(root, "rabbit-setup"), *rules]) + "\n"
 

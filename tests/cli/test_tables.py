@@ -1,6 +1,6 @@
 import pytest
 
-from rabbit_setup._render.tables import text_table
+from rabbit_setup._terminal.tables import text_table
 
 
 @pytest.mark.parametrize("terminal", [{}, {"COLUMNS": "10", "FORCE_COLOR": "1", "TERM": "dumb"}])

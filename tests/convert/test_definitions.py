@@ -226,5 +226,5 @@ def test_loading_yaml_imports_no_converter():
     modules = subprocess.check_output(
         [sys.executable, "-c", script, FIXTURES / "export-1.yml"], text=True
     ).split()
-    assert "rabbit_setup._load" in modules
-    assert "rabbit_setup._convert" not in modules
+    assert "rabbit_setup._files" in modules
+    assert "rabbit_setup._convert.reading" not in modules

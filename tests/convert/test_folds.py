@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from rabbit_setup._convert.export_writer import write_down
 from rabbit_setup._convert.inventory import Inventory
-from rabbit_setup._convert.written import write_down
+from rabbit_setup._files.topology import load_sources
 from rabbit_setup._kinds.binding import make_binding
-from rabbit_setup._load.topology import load_sources
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.topology import Source
 

@@ -3,8 +3,8 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rabbit_setup._convert.yaml_text import one_line, yaml_text
-from rabbit_setup._load.topology import load_sources
+from rabbit_setup._files.topology import load_sources
+from rabbit_setup._files.yaml_text import one_line, yaml_text
 from rabbit_setup._model.resource import canonical
 from rabbit_setup._model.topology import Source
 

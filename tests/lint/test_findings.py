@@ -2,8 +2,8 @@
 
 import pytest
 
+from rabbit_setup._files.topology import load_sources
 from rabbit_setup._lint import check
-from rabbit_setup._load.topology import load_sources
 from rabbit_setup._model.topology import Source
 from rabbit_setup._model.version import Version
 from tests.support.topologies import as_live, declared, in_vhost

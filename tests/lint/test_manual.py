@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+from rabbit_setup._audit.report import RULES_BY_HARM
 from rabbit_setup._lint import check
-from rabbit_setup._lint.audit.report import RULES_BY_HARM
-from rabbit_setup._lint.registry import all_rules, broker_rules
+from rabbit_setup._lint.registry import registered
+from rabbit_setup._lint.rules import all_rules
 from rabbit_setup._lint.silencers import INVALID_SILENCER, LOADING_WARNINGS
 from tests.support.commands import ROOT
 from tests.support.topologies import declared
@@ -31,7 +32,7 @@ def test_every_rule_has_an_entry_that_gives_its_severity():
 def test_every_rule_of_an_audit_has_a_row_and_a_place_in_the_order():
     page = (ROOT / "docs/reference/audit.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `([\w-]+)` \| (error|warning) \|", page, re.MULTILINE))
-    assert rows == {rule.id: rule.severity for rule in broker_rules()}
+    assert rows == {rule.id: rule.severity for rule in registered(needs_broker=True)}
     ordered = {id for ids in RULES_BY_HARM.values() for id in ids}
     assert rows.keys() == ordered - all_rules().keys()
 
@@ -46,7 +47,7 @@ def test_lint_does_not_load_the_rules_of_an_audit():
 
 
 def test_every_id_of_loading_is_listed_and_its_warnings_can_be_silenced():
-    code = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "rabbit_setup/_load").glob("*.py"))
+    code = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "rabbit_setup/_files").glob("*.py"))
     assert set(re.findall(r'problems\.warning\(\s*"([\w-]+)"', code)) == set(LOADING_WARNINGS)
     assert [id for id in re.findall(r'problems\.error\(\s*"([\w-]+)"', code) if f"`{id}`" not in MANUAL] == []
 

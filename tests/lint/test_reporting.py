@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from rabbit_setup._files.topology import load_sources
 from rabbit_setup._lint import check
-from rabbit_setup._load.topology import load_sources
 from rabbit_setup._model.topology import Source
 from tests.support.project import command
 from tests.support.topologies import declared

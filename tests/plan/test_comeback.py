@@ -2,8 +2,8 @@
 
 import pytest
 
-from rabbit_setup._apply.replace.comeback import still_missing, watch
 from rabbit_setup._model.clients import Client, Consumer, VhostClients
+from rabbit_setup._transfers.replace.comeback import still_missing, watch
 from tests.support.plans import InstantClock
 
 

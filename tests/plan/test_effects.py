@@ -3,7 +3,7 @@
 from rabbit_setup._model.plan import Changeset
 from rabbit_setup._plan.changes import plan_changes
 from rabbit_setup._plan.effects import outdated_copies
-from rabbit_setup._render.plan_text import plan_lines
+from rabbit_setup._plan.output.text import plan_lines
 from tests.support.plans import EMPTY, broker_like, files, live_outcome
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from rabbit_setup._generated.shorthands import LOWEST_PRIORITY
+from rabbit_setup._generated.unroutable import above_catch_alls, gaps_in_catches
 from rabbit_setup._model.names import UNROUTABLE_POLICY
 from rabbit_setup._model.resource import Key
-from rabbit_setup._plan.unroutable import above_catch_alls, gaps_in_catches
 from tests.support.plans import broker_like, files, live_outcome
 
 OURS = Key("default", "policy", "v", UNROUTABLE_POLICY)
@@ -22,7 +22,8 @@ def policy(definition, priority=0, pattern=".*", **more):
 def planned(snapshot, **sections):
     declared = above_catch_alls(files({**CATCH, **sections}), snapshot.resources)
     outcome = live_outcome(snapshot, declared, prune=False)
-    return declared.resources[OURS]["priority"], bool(list(gaps_in_catches(declared, outcome))), outcome
+    gaps = list(gaps_in_catches(declared, outcome.after.resources, outcome.version))
+    return declared.resources[OURS]["priority"], bool(gaps), outcome
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tests.support.commands import ROOT
 
-CLIENTS = ROOT / "tests/applications/clients"
+CLIENTS = ROOT / "tests/transfers/clients"
 CELERY_WORKER = [sys.executable, "-m", "celery", "-q", "-A", "celery_app", "worker", "-P", "solo"]
 
 

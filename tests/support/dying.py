@@ -12,8 +12,8 @@ import deepdiff  # noqa: F401 - imported once, before the forks
 
 from rabbit_setup import Broker, load
 from rabbit_setup._amqp import requests
-from rabbit_setup._apply.replace import hops
 from rabbit_setup._management.client import Client
+from rabbit_setup._transfers.replace import hops
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__])

@@ -3,8 +3,8 @@
 import json
 from textwrap import dedent
 
+from rabbit_setup._files.topology import load_sources
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._load.topology import load_sources
 from rabbit_setup._model.resource import Resource, canonical
 from rabbit_setup._model.topology import Source
 

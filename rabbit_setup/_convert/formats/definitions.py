@@ -7,10 +7,10 @@ from typing import Any
 from rabbit_setup._convert.formats import objects
 from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_or_note
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
+from rabbit_setup._files.parse import Node
 from rabbit_setup._kinds.queue import TYPE_ARGUMENT
 from rabbit_setup._kinds.user import ALGORITHM_PREFIX, user_key
 from rabbit_setup._kinds.vhost import PROTECTED
-from rabbit_setup._load.parse import Node
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin, Resource

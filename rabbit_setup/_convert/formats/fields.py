@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rabbit_setup._convert.inventory import NOT_CARRIED
+from rabbit_setup._files import scalars
+from rabbit_setup._files.parse import Node, Scalar
+from rabbit_setup._files.problems import BadValueError, Problems
 from rabbit_setup._kinds.base import tag_list
-from rabbit_setup._load import scalars
-from rabbit_setup._load.parse import Node, Scalar
-from rabbit_setup._load.problems import BadValueError, Problems
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.resource import Origin
 from rabbit_setup._model.text import closest, quoted

@@ -8,9 +8,17 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from rabbit_setup._convert.formats.placeholders import placeholder_near
-from rabbit_setup._load.parse import JSON_CURE, MAX_DEPTH, MAX_VALUES, TOO_MANY, Node, Scalar, report_repeated
-from rabbit_setup._load.problems import Problems
+from rabbit_setup._convert.placeholders import placeholder_near
+from rabbit_setup._files.parse import (
+    JSON_CURE,
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_MANY,
+    Node,
+    Scalar,
+    report_repeated,
+)
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.diagnostic import diagnose
 from rabbit_setup._model.errors import TopologyError
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_or_note
-from rabbit_setup._load.parse import Node
-from rabbit_setup._load.problems import Problems
+from rabbit_setup._files.parse import Node
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.located import LocatedMap, Span
 
 

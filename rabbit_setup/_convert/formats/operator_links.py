@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from rabbit_setup._convert.formats.fields import Fields
+from rabbit_setup._files.scalars import READERS
 from rabbit_setup._kinds.settings import PARAMETER_TYPES
-from rabbit_setup._load.scalars import READERS
 
 _UPSTREAM = (
     *("prefetch-count", "ackMode", "expires", "messageTTL", "maxHops", "reconnectDelay", "trustUserId"),

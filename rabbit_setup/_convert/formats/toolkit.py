@@ -10,13 +10,13 @@ from urllib.parse import unquote
 from rabbit_setup._convert.formats import objects
 from rabbit_setup._convert.formats.fields import Fields, entry_or_note, read_scalar
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
+from rabbit_setup._files import scalars
+from rabbit_setup._files.parse import Node, Scalar
+from rabbit_setup._files.problems import BadValueError
+from rabbit_setup._files.shape import topology_shape
 from rabbit_setup._kinds.binding import make_binding
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.settings import LONGEST_TTL_MS
-from rabbit_setup._load import scalars
-from rabbit_setup._load.parse import Node, Scalar
-from rabbit_setup._load.problems import BadValueError
-from rabbit_setup._load.shape import topology_shape
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Origin

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from rabbit_setup._convert.formats.definitions import SECTIONS, is_definitions
 from rabbit_setup._convert.formats.json_nodes import parse_json
-from rabbit_setup._load.parse import Node
-from rabbit_setup._load.problems import Problems
+from rabbit_setup._files.parse import Node
+from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.topology import Source
 

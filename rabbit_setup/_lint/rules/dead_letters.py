@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from rabbit_setup._generated.ladder import CRASH_SAFE
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.queue import QUORUM
 from rabbit_setup._lint.context import Context, named
@@ -10,7 +9,7 @@ from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._routing import deaths
-from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
+from rabbit_setup._routing.deaths import CRASH_SAFE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
 from rabbit_setup._routing.messages import Message, has_wildcard
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router, Trace

@@ -1,0 +1,128 @@
+"""Run every rule on a broker's export and activity, and order the findings by harm."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from rabbit_setup._audit import losing, stuck, unused, upgrade  # noqa: F401 - they register their rules
+from rabbit_setup._audit.activity import Activity
+from rabbit_setup._audit.context import AuditContext
+from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, Entry, topology_cure
+from rabbit_setup._audit.unchecked import unchecked
+from rabbit_setup._lint.registry import Rule, registered
+from rabbit_setup._lint.rules import all_rules
+from rabbit_setup._model.diagnostic import Severity
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._model.version import Version
+from rabbit_setup._routing.patterns import SlowPatternError
+
+Harm = Literal["losing", "stuck", "upgrade", "definitions", "unused"]
+
+# The worst first. Every other rule of lint is under `definitions`.
+RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
+    "losing": ("dropping-unroutable", "dead-letters-lost", "no-acknowledgements", "no-confirms"),
+    "stuck": ("alarm", "no-leader", "link-down", "no-consumer", "unlimited-prefetch"),
+    "upgrade": (
+        *("no-direct-upgrade", "feature-flags-off", "removed-feature"),
+        *("global-prefetch", "cannot-become-quorum"),
+    ),
+    "definitions": ("delivery-limit-drops", "dead-letter-cycle", "fragile-error-queue", "drops-unroutable"),
+    "unused": ("unused-queue", "unused-exchange", "unused-user", "unused-policy", "unused-permission"),
+}
+_HARM_OF = {id: harm for harm, ids in RULES_BY_HARM.items() for id in ids}
+_HARMS, _IDS = list(RULES_BY_HARM), list(_HARM_OF)
+
+
+class Result(NamedTuple):
+    rule: str
+    severity: Severity | Literal["note"]
+    """A note is no fault, and never decides the exit code."""
+    harm: Harm
+    objects: tuple[Key, ...]
+    evidence: str
+    cure: str
+    topology: Entry | None
+
+
+@dataclass(frozen=True)
+class Report:
+    activity: Activity
+    target: Version | None
+    results: list[Result]
+    unchecked: list[str]
+
+    def count(self, severity: Severity) -> int:
+        return sum(result.severity == severity for result in self.results)
+
+
+def report(
+    declared: Declared, activity: Activity, target: Version | None, unseen: Iterable[str] = ()
+) -> Report:
+    """`unseen` says what the export lacks."""
+    gaps = list(unseen)
+    today = AuditContext(declared, activity.cluster.version, activity)
+
+    def run(rules: Iterable[Rule], context: AuditContext) -> Iterator[Result]:
+        for rule in rules:
+            try:
+                yield from _results(rule, context, today)
+            except SlowPatternError as slow:
+                gaps.append(f"Rules that match patterns: {slow.harm}")
+
+    of_upgrade = [rule for rule in registered(needs_broker=True) if _HARM_OF[rule.id] == "upgrade"]
+    results = list(
+        run(
+            [*all_rules().values(), *(r for r in registered(needs_broker=True) if r not in of_upgrade)], today
+        )
+    )
+    if target is not None:
+        later = today if target == today.version else AuditContext(declared, target, activity)
+        if later is not today:
+            results = [result for result in results if result.harm != "upgrade"]
+            known = {(result.rule, result.objects) for result in results}
+            new = (r for r in run(all_rules().values(), later) if (r.rule, r.objects) not in known)
+            results += [result._replace(harm="upgrade") for result in new]
+        results += run(of_upgrade, later)
+        results += _ready_for_quorum(today, results)
+    gaps += unchecked(today, target)
+    return Report(activity, target, sorted(_without_echoes(results), key=_rank), list(dict.fromkeys(gaps)))
+
+
+def _results(rule: Rule, context: AuditContext, today: AuditContext) -> Iterator[Result]:
+    """A cure is for the broker as it is today."""
+    harm = _HARM_OF.get(rule.id, "definitions")
+    for found in rule.check(context):
+        topology = topology_cure(rule.id, today, found.subjects[0]) if found.subjects else None
+        severity = found.severity or rule.severity
+        yield Result(rule.id, severity, harm, found.subjects, found.message, found.help, topology)
+
+
+def _ready_for_quorum(context: AuditContext, results: list[Result]) -> list[Result]:
+    blocked = {result.objects[0] for result in results if result.rule == "cannot-become-quorum"}
+    cure = "Change its type. `plan` then says who is interrupted, and who may declare it as classic."
+    return [
+        Result(
+            CAN_BECOME_QUORUM,
+            "note",
+            "upgrade",
+            (key,),
+            f"The queue {quoted(key.name)} can become quorum.",
+            cure,
+            topology_cure(CAN_BECOME_QUORUM, context, key),
+        )
+        for key in (queue.key for queue in upgrade.classic_queues(context))
+        if key not in blocked
+    ]
+
+
+def _without_echoes(results: list[Result]) -> Iterator[Result]:
+    """That an exchange can drop messages is no news once it does."""
+    dropping = {result.objects for result in results if result.rule == "dropping-unroutable"}
+    return (r for r in results if r.rule != "drops-unroutable" or r.objects not in dropping)
+
+
+def _rank(result: Result) -> tuple[int, int, int, str]:
+    place = _IDS.index(result.rule) if result.rule in _HARM_OF else len(_IDS)
+    return _HARMS.index(result.harm), ("error", "warning", "note").index(result.severity), place, result.rule

@@ -1,0 +1,57 @@
+"""Whether a queue that the user named holds dead letters, or work that has not failed."""
+
+from collections.abc import Iterator
+
+from rabbit_setup._errors.selection import Selection
+from rabbit_setup._errors.settle import Order, settle
+from rabbit_setup._errors.sources import Source
+from rabbit_setup._model.errors import RefusedError
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.text import quoted
+from rabbit_setup._routing import deaths
+from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.router import Router
+
+
+def require_dead_letters(source: Source, order: Order) -> None:
+    if source.role == "dead-letter" and not order.any_queue and (doubt := _doubt(source, order)):
+        raise RefusedError(
+            f"Nothing was {order.action}ed: {source} may hold work that has not failed, since {doubt}. "
+            "If you mean this queue, add --any-queue."
+        )
+
+
+def _doubt(source: Source, order: Order) -> str | None:
+    source.require_queue()
+    router, here = source.router, source.key
+    onward = [end for end in _dead_letter_ends(router, here) if end != here]
+    if onward and deaths.is_wait_queue(router, here):
+        return f"its messages expire and go on to {quoted(onward[0].name)}"
+    others = (key for key in router.resources if key[:3] == here[:3] and key != here)
+    feeders = [queue for queue in others if here in _dead_letter_ends(router, queue)]
+    if not feeders:
+        # Some frameworks publish to their error queue themselves. A replay takes only what names its origin.
+        # For --to, which takes all, and for a discard, which is for good, only the queue's name can tell.
+        is_plain_replay = order.action == "replay" and not order.to
+        is_proven = not onward and (
+            deaths.has_error_name(here) or (is_plain_replay and _has_a_message_to_return(source))
+        )
+        return None if is_proven else "nothing dead-letters into it"
+    if all(deaths.is_wait_queue(router, queue) for queue in feeders) and not deaths.has_error_name(here):
+        return f"{quoted(feeders[0].name)}, which dead-letters into it, has a TTL as a wait queue does"
+    return None
+
+
+def _dead_letter_ends(router: Router, queue: Key) -> Iterator[Key]:
+    if deaths.DEAD_LETTER_EXCHANGE not in router.settings(queue):
+        return
+    by_name = Message(queue.sibling("exchange", ""), queue.name)
+    for message in (*deaths.arrivals(router, queue), by_name):
+        if sent := deaths.dead_letter(router, queue, message, "rejected"):
+            trace = router.trace(sent)
+            yield from (*trace.queues, *trace.possible_queues)
+
+
+def _has_a_message_to_return(source: Source) -> bool:
+    (outcome,) = settle([source], Order("replay", Selection(), limit=1), is_preview=True)
+    return bool(outcome.taken) or outcome.total == 0

@@ -1,0 +1,128 @@
+"""Replay the messages of an export. The queue that they were exported from is not touched."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from rabbit_setup._amqp import header_names
+from rabbit_setup._amqp.copies import fresh_copy
+from rabbit_setup._amqp.sender import Sender
+from rabbit_setup._errors.destinations import WaysBack, as_it_arrived, can_return, redirected
+from rabbit_setup._errors.export_lines import Line, LineError, at_line
+from rabbit_setup._errors.message import Parked, examine
+from rabbit_setup._errors.settle import Order
+from rabbit_setup._errors.sources import Source, sources_at
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.text import quoted
+
+_BATCH_SIZE = 250
+
+
+class Entry(NamedTuple):
+    line: Line
+    source: Source
+    message: Parked
+
+
+@dataclass
+class Sent:
+    count: int = 0
+    failure: str | None = None
+    unsent_lines: Sequence[int] = ()
+    """Those that the broker has not confirmed."""
+
+
+def checked(path: Path, lines: Sequence[Line], session: Session, order: Order) -> list[Entry]:
+    """The selected messages, once each of them is known to have a place to go to."""
+    keys = [Key(session.connection, "queue", line.vhost, line.queue) for line in lines]
+    sources: Mapping[Key, Source] = sources_at(session, set(keys))
+    entries: list[Entry] = []
+    for line, key in zip(lines, keys, strict=True):
+        message = _as_written(line, sources[key])
+        if len(entries) != order.limit and order.selection.takes(message):
+            with at_line(path, line.number):
+                entries.append(_entry(line, sources[key], redirected(message, sources[key], order.to)))
+    return entries
+
+
+def _as_written(line: Line, source: Source) -> Parked:
+    """The line's own keys outrank the headers, since people may have edited them."""
+    delivery = line.delivery
+    message = examine(delivery, source)
+    # The export of an earlier release could not read other frameworks' headers, and names no queue.
+    if line.failed_queue is None and message.failure:
+        return message
+    if message.routing_key != delivery.routing_key:
+        headers = delivery.headers.adding({header_names.ROUTING_KEY: delivery.routing_key})
+        delivery = replace(delivery, properties=delivery.properties._replace(headers=headers))
+    return replace(
+        message,
+        delivery=delivery,
+        exchange=delivery.exchange,
+        routing_key=delivery.routing_key,
+        failed_queue=line.failed_queue or message.failed_queue,
+    )
+
+
+def _entry(line: Line, source: Source, message: Parked) -> Entry:
+    if line.vhost not in source.snapshot.vhosts:
+        raise LineError(f'The broker has no vhost {quoted(line.vhost)}. Check the broker, or edit "vhost".')
+    if not can_return(message, source):
+        fault = "The message names no queue"
+        if queue := message.failed_queue:
+            fault = f"{quoted(queue)} is no queue"
+        raise LineError(f'{fault} to return to. Add --to QUEUE, or edit "failed_queue".')
+    if line.edited_headers or line.edited_properties:
+        _require_edits_to_arrive(line, message)
+    return Entry(line, source, message)
+
+
+def _require_edits_to_arrive(line: Line, message: Parked) -> None:
+    wanted = line.delivery.properties
+    sent = fresh_copy(as_it_arrived(message), "", message.routing_key).properties
+    lost = [f"property {n}" for n in line.edited_properties if getattr(sent, n) != getattr(wanted, n)]
+    lost += [
+        f"header {quoted(n)}" for n in line.edited_headers if sent.headers.get(n) != wanted.headers.get(n)
+    ]
+    if lost:
+        raise LineError(f"A replay sets or removes the {lost[0]}, so your edit would be lost. Undo it.")
+
+
+def send(entries: Sequence[Entry], order: Order) -> Sent:
+    """It stops at the first batch with a message that is not confirmed."""
+    unsent = dict.fromkeys(entry.line.number for entry in entries)
+    try:
+        for confirmed in _confirmed_lines(entries, order.rate):
+            del unsent[confirmed]
+            order.on_progress("Replaying", len(entries) - len(unsent), len(entries))
+    except BrokerError as error:
+        return Sent(len(entries) - len(unsent), str(error), list(unsent))
+    return Sent(len(entries))
+
+
+def _confirmed_lines(entries: Iterable[Entry], rate: float | None) -> Iterator[int]:
+    size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
+    next_send = 0.0
+    for source, group in groupby(
+        sorted(entries, key=lambda entry: entry.source.key), lambda entry: entry.source
+    ):
+        own = list(group)
+        with (
+            source.session.open_amqp(source.key.vhost, "errors") as connection,
+            WaysBack(connection, source) as ways_back,
+            closing(Sender(connection)) as sender,
+        ):
+            for batch in (own[start : start + size] for start in range(0, len(own), size)):
+                time.sleep(max(0, next_send - time.monotonic()))
+                next_send = time.monotonic() + (len(batch) / rate if rate else 0)
+                outcomes = sender.send([ways_back.copy(entry.message) for entry in batch]).outcomes()
+                yield from (e.line.number for e, error in zip(batch, outcomes, strict=True) if not error)
+                if error := next(filter(None, outcomes), None):
+                    raise error

@@ -1,0 +1,233 @@
+"""Replay or discard parked messages. An original goes only after its copy is confirmed."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.messages import Delivery, Outgoing
+from rabbit_setup._amqp.mover import Tally, Verdict, move
+from rabbit_setup._amqp.subscription import MAX_PREFETCH
+from rabbit_setup._errors.browse import Coverage, connected, count_undisturbed, look
+from rabbit_setup._errors.destinations import (
+    WaysBack,
+    can_return,
+    redirected,
+    require_other_queue,
+    rotated_copy,
+)
+from rabbit_setup._errors.message import Parked, examine
+from rabbit_setup._errors.selection import Selection
+from rabbit_setup._errors.sources import Source
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.resource import Key
+
+_log = logging.getLogger(__name__)
+
+# To hold a queue is to be sent all of it, and the broker drops a reader that takes nothing for 30 s.
+# So a slow replay goes in short passes.
+_PASS_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Order:
+    action: Literal["replay", "discard"]
+    selection: Selection
+    limit: int | None = None
+    """The most to take, from all queues together."""
+    rate: float | None = None
+    to: str | None = None
+    """The queue for messages that name none that exists."""
+    any_queue: bool = False
+    """The user's word that all in the queue may go."""
+    previewed: Mapping[Key, int] = field(default_factory=dict)
+    """What each queue held when the user agreed. Messages that came since are left alone."""
+    on_progress: Callable[[str, int, int], None] = lambda *_: None
+
+    def needs_sign_of_failure(self, source: Source) -> bool:
+        """A queue that we did not generate may also hold work."""
+        return self.action == "discard" and source.role == "dead-letter" and not self.any_queue
+
+
+@dataclass
+class Outcome:
+    """What became of one queue, or would."""
+
+    source: Source
+    total: int | None = None
+    taken: int = 0
+    """Replayed or discarded. After a failure, only those that are certain."""
+    stranded: int = 0
+    """Selected for a replay, but with no place to return to."""
+    spared: int = 0
+    """Selected for a discard, but with no sign of failure."""
+    redirected: int = 0
+    """Those of `taken` that went to the order's queue."""
+    rotated: int = 0
+    is_partial: bool = False
+    """Of a preview: it could not see every message."""
+    may_spare: bool = False
+    """Of a preview: it could only count, so `taken` is the most that would go."""
+    failure: str | None = None
+
+    def takes(self, message: Parked, order: Order) -> bool:
+        """Count a selected message."""
+        if order.needs_sign_of_failure(self.source) and not message.has_failed_outside(self.source):
+            self.spared += 1
+            return False
+        if redirected(message, self.source, order.to) is not message:
+            self.redirected += 1
+        elif order.action == "replay" and not can_return(message, self.source):
+            self.stranded += 1
+            return False
+        self.taken += 1
+        return True
+
+
+def settle(sources: Iterable[Source], order: Order, *, is_preview: bool = False) -> Iterator[Outcome]:
+    """An outcome for each queue. A queue that fails does not stop the others."""
+    allowance = order.limit
+    for connection, source in connected(sources):
+        outcome = Outcome(source)
+        try:
+            require_other_queue(source, order.to)
+            (_preview if is_preview else _carry_out)(connection, outcome, order, allowance)
+        except BrokerError as error:
+            outcome.failure = str(error)
+        yield outcome
+        if allowance is not None and not (allowance := allowance - outcome.taken):
+            return
+
+
+def _takes_all(source: Source, order: Order) -> bool:
+    """Whether it is known, without a look, that no message will be left."""
+    has_way_back = source.work_queue is not None and source.has("queue", source.work_queue)
+    takes_any = not order.needs_sign_of_failure(source) if order.action == "discard" else has_way_back
+    return order.selection.is_everything and takes_any
+
+
+def _preview(connection: Connection, outcome: Outcome, order: Order, allowance: int | None) -> None:
+    total = outcome.total = count_undisturbed(connection, outcome.source)
+    is_only_counted = outcome.source.delivery_limit is not None and order.selection.is_everything
+    outcome.may_spare = is_only_counted and order.needs_sign_of_failure(outcome.source)
+    if outcome.may_spare or _takes_all(outcome.source, order):
+        outcome.taken = min(total, allowance or total)
+        return
+    coverage = Coverage(outcome.source)
+    for message in look(connection, coverage, order.selection, None):
+        if outcome.takes(message, order) and outcome.taken == allowance:
+            return
+    outcome.is_partial = coverage.is_partial
+
+
+def _carry_out(connection: Connection, outcome: Outcome, order: Order, allowance: int | None) -> None:
+    outcome.total = count_undisturbed(connection, outcome.source)
+    if outcome.total:
+        outcome.source.require_safe_to_move()
+        with WaysBack(connection, outcome.source) as ways_back:
+            _Sorter(connection, ways_back, outcome, order, allowance).run()
+
+
+class _Sorter:
+    """Takes the selected messages out of one queue. The others are held and given back, or else rotated.
+
+    It reaches only those that were there at the start, so messages that fail again cannot keep it going.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        ways_back: WaysBack,
+        outcome: Outcome,
+        order: Order,
+        allowance: int | None,
+    ) -> None:
+        self._connection = connection
+        self._ways_back = ways_back
+        self._outcome = outcome
+        self._order = order
+        self._source = source = outcome.source
+        self._total = total = outcome.total or 0
+        self._reach = min(total, order.previewed.get(source.key, total))
+        self._allowance = min(self._reach, allowance or total)
+        self._takes_all = _takes_all(source, order)
+        self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
+        self._rate_in_passes = order.rate if self._holds else None
+        self._quota = self._position = self._settled = 0
+        # Fingerprints of the messages in reach: those that this pass keeps, and those that the last one kept.
+        self._kept: Counter[int] = Counter()
+        self._awaited: Counter[int] | None = None
+
+    def run(self) -> None:
+        if not self._rate_in_passes:
+            # The order survives only if all are held or all go round, so a pass ends at the last of them.
+            self._pass(self._allowance if self._takes_all else self._total, self._allowance)
+            return
+        step = math.ceil(self._rate_in_passes * _PASS_SECONDS)
+        while True:
+            quota = min(self._allowance, self._outcome.taken + step)
+            next_start = time.monotonic() + step / self._rate_in_passes
+            self._pass(count_undisturbed(self._connection, self._source), quota)
+            if self._outcome.taken < quota or quota == self._allowance:
+                return
+            self._awaited, self._kept = self._kept, Counter()
+            _log.debug("Waiting for the next pass, to keep to the rate")
+            time.sleep(max(0, next_start - time.monotonic()))
+
+    def _pass(self, length: int, quota: int) -> None:
+        """Go through `length` messages from the head, until `quota` have been taken in all."""
+        outcome = self._outcome
+        earlier = self._settled = outcome.taken
+        self._quota, outcome.stranded = quota, 0
+
+        def note(tally: Tally) -> None:
+            self._settled = earlier + tally.moved + tally.discarded
+            self._order.on_progress(self._source.key.name, earlier + tally.seen, earlier + length)
+
+        name, rate = self._source.key.name, self._order.rate
+        try:
+            tally = move(
+                self._connection,
+                name,
+                self._decide,
+                limit=length,
+                keeps=self._holds,
+                rate=rate,
+                on_progress=note,
+            )
+        except BrokerError:
+            outcome.taken = max(0, min(outcome.taken, self._settled - outcome.rotated))
+            raise
+        if tally.seen < length and outcome.taken < quota:
+            raise BrokerError(
+                f"{self._source} delivered {tally.seen:,} of {length:,} messages. "
+                "The others have expired, or the broker is too busy. Run the command again."
+            )
+
+    def _is_in_reach(self, delivery: Delivery) -> bool:
+        """After the first pass a position tells nothing: priority or a race can put a newcomer ahead."""
+        if self._awaited is None:
+            self._position += 1
+            return self._position <= self._reach
+        fingerprint = delivery.fingerprint()
+        self._awaited[fingerprint] -= 1
+        return self._awaited[fingerprint] >= 0
+
+    def _decide(self, delivery: Delivery) -> Outgoing | Verdict:
+        is_in_reach = self._is_in_reach(delivery)
+        message = examine(delivery, self._source)
+        may_take = is_in_reach and self._outcome.taken < self._quota
+        if may_take and self._order.selection.takes(message) and self._outcome.takes(message, self._order):
+            if self._order.action == "discard":
+                return Verdict.DISCARD
+            return self._ways_back.copy(redirected(message, self._source, self._order.to))
+        if is_in_reach and self._rate_in_passes:
+            self._kept[delivery.fingerprint()] += 1
+        if self._holds:
+            return Verdict.KEEP
+        self._outcome.rotated += 1
+        return rotated_copy(message, self._source)

@@ -1,0 +1,1 @@
+"""`route` and `graph`: show what the files do, with no broker."""

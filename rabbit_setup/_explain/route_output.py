@@ -1,0 +1,126 @@
+"""The path of a message, hop by hop, and what happens to it afterwards."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rabbit_setup._kinds.queue import STREAM
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.units import format_duration
+from rabbit_setup._routing.deaths import Death, Reason, journey
+from rabbit_setup._routing.matchers import MATCHERS
+from rabbit_setup._routing.policies import type_of
+from rabbit_setup._routing.router import Hop, Router, Trace
+from rabbit_setup._routing.suggestions import nearest_key
+from rabbit_setup._terminal.values import value_text
+
+
+def route_text(router: Router, trace: Trace) -> str:
+    message = trace.message
+    lines = [
+        f"In vhost {quoted(message.exchange.vhost)}, a message with the key {quoted(message.routing_key)}:",
+        "",
+    ]
+    by_exchange: dict[Key, list[Hop]] = defaultdict(list)
+    for hop in trace.hops:
+        by_exchange[hop.exchange].append(hop)
+    for exchange, hops in by_exchange.items():
+        lines.append(_heading(router, exchange))
+        lines += (f"  {line}" for hop in hops for line in _hop_lines(router, trace, hop))
+    lines += ["", _outcome(trace)]
+    for queue in trace.queues:
+        lines += ["", *_fate_lines(router, trace, queue)]
+    return "\n".join(lines)
+
+
+def route_json(router: Router, trace: Trace) -> dict[str, object]:
+    return {
+        "vhost": trace.message.exchange.vhost,
+        "queues": [queue.name for queue in trace.queues],
+        "possible_queues": [queue.name for queue in trace.possible_queues],
+        "hops": [
+            {
+                "exchange": hop.exchange.name,
+                "how": hop.how,
+                "destination_type": hop.destination.kind if hop.destination else None,
+                "destination": hop.destination.name if hop.destination else None,
+                "binding_key": hop.binding["routing_key"] if hop.binding else None,
+                "nearest_key": _nearest(router, trace, hop),
+                "certain": hop.is_certain,
+            }
+            for hop in trace.hops
+        ],
+    }
+
+
+def _names(queues: list[Key]) -> str:
+    return listed((quoted(queue.name) for queue in queues), 20)
+
+
+def _nearest(router: Router, trace: Trace, hop: Hop) -> str | None:
+    is_unmatched = hop.how in ("alternate", "unmatched")
+    return nearest_key(router, hop.exchange, trace.message.routing_key) if is_unmatched else None
+
+
+def _heading(router: Router, exchange: Key) -> str:
+    exchange_type = router.type_of(exchange)
+    if not exchange.name:
+        return "the default exchange"
+    if exchange_type in MATCHERS:
+        return f"{exchange_type} exchange {quoted(exchange.name)}"
+    why = f"has the plugin type {quoted(exchange_type)}" if exchange_type else "is not declared"
+    return f"exchange {quoted(exchange.name)} {why}, so we cannot know where it routes"
+
+
+def _hop_lines(router: Router, trace: Trace, hop: Hop) -> Iterator[str]:
+    if hop.how in ("alternate", "unmatched") and hop.is_certain:
+        near = _nearest(router, trace, hop)
+        nothing = "no binding matches" if trace.message.exchange.name else "no queue has this name"
+        yield nothing + (f"; the nearest key is {quoted(near)}" if near is not None else "")
+    if hop.destination is None:
+        return
+    reason = {"alternate": ", its alternate exchange", "name": ", by its name"}.get(hop.how, "")
+    if hop.binding and router.type_of(hop.exchange) == "headers":
+        reason = f", bound with {value_text(hop.binding['arguments'])}"
+    elif hop.binding and router.type_of(hop.exchange) != "fanout":
+        reason = f", bound on {quoted(hop.binding['routing_key'])}"
+    arrow = "->" if hop.is_certain else "-> perhaps"
+    yield f"{arrow} {hop.destination.kind} {quoted(hop.destination.name)}{reason}"
+
+
+def _outcome(trace: Trace) -> str:
+    certain = [f"It reaches {_names(trace.queues)}."] if trace.queues else []
+    possible = [f"It may reach {_names(trace.possible_queues)}."] if trace.possible_queues else []
+    return " ".join(certain + possible) or "It reaches no queue, and is dropped."
+
+
+def _fate_lines(router: Router, trace: Trace, queue: Key) -> Iterator[str]:
+    queue_type = type_of(router.resources[queue])
+    policy = router.policies.winner(router.resources[queue])
+    yield f"In {quoted(queue.name)}{f', under the policy {quoted(policy.key.name)}' if policy else ''}:"
+    if queue_type == STREAM:
+        yield "  a stream keeps it, whatever consumers do"
+        return
+    reasons: tuple[Reason, ...] = ("rejected", "expired")
+    for reason in reasons:
+        for index, death in enumerate(journey(router, queue, trace.message, reason)):
+            yield f"{'    ' if index else '  '}{_cause(router, death, is_first=not index)} -> {_end(death)}"
+
+
+def _cause(router: Router, death: Death, *, is_first: bool) -> str:
+    if death.reason == "rejected":
+        return "if rejected" if is_first else "if rejected again"
+    ttl = router.settings(death.queue).get("message-ttl")
+    after = f"after {format_duration(ttl)}" if isinstance(ttl, int) else "by its own expiration"
+    return f"if it expires, {after}" if is_first else after
+
+
+def _end(death: Death) -> str:
+    if death.trace is None:
+        return "dropped: there is no dead-letter exchange"
+    if death.trace.queues:
+        return _names(death.trace.queues)
+    if death.trace.possible_queues:
+        return f"perhaps {_names(death.trace.possible_queues)}"
+    sent = death.trace.message
+    return f"lost: {quoted(sent.exchange.name)} takes the key {quoted(sent.routing_key)} to no queue"

@@ -1,0 +1,123 @@
+"""The options of every command that talks to the management API."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, Connection
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._terminal.options import seconds
+from rabbit_setup._terminal.output import say
+
+if TYPE_CHECKING:
+    from rabbit_setup._management.session import Session
+
+_FROM_ENVIRONMENT = ("url", "password", "token", "token_command", "amqp_url")
+_PARTS = ("host", "port", "user", "ca_file", "cert_file", "key_file")
+
+
+def _option(metavar: str, help: str, *flags: str) -> object:
+    return typer.Option(*flags, metavar=metavar, help=help)
+
+
+def header_settings(lines: Iterable[str]) -> dict[str, str]:
+    """As curl takes them. The message does not repeat the line, which holds a secret."""
+    split = [line.partition(":") for line in lines if line.strip()]
+    if not all(value.strip() for _, _, value in split):
+        raise UsageError('An HTTP header is given as "NAME: VALUE", and in a shell it needs those quotes.')
+    return {HEADER_PREFIX + name.strip().lower(): value for name, _, value in split}
+
+
+def _whole_headers(lines: list[str] | None) -> list[str] | None:
+    """Checked at once: a value that the shell split off would be taken for a path, and printed."""
+    try:
+        header_settings(lines or [])
+    except UsageError as error:
+        raise typer.BadParameter(str(error)) from None
+    return lines
+
+
+@dataclass(frozen=True, repr=False)
+class BrokerOptions:
+    sandbox: Annotated[
+        bool, typer.Option("--sandbox", help="Use a local throwaway broker, started if need be.")
+    ] = False
+    url: Annotated[
+        str | None,
+        _option("URL", "The management API, instead of the files' connection. Or RABBIT_SETUP_URL.", "--url"),
+    ] = None
+    host: Annotated[str | None, _option("HOST", "Replace the connection's host.", "--host")] = None
+    port: Annotated[str | None, _option("PORT", "Replace the connection's management port.", "--port")] = None
+    user: Annotated[str | None, _option("NAME", "Log in as this user.", "--user", "-u")] = None
+    password: Annotated[
+        str | None,
+        _option("TEXT", "Log in with this password. Or RABBIT_SETUP_PASSWORD.", "--password", "-p"),
+    ] = None
+    token: Annotated[str | None, _option("TEXT", "Log in with a bearer token. Or RABBIT_SETUP_TOKEN.")] = None
+    token_command: Annotated[
+        str | None,
+        _option("COMMAND", "Prints a token, and is run again as it expires. Or RABBIT_SETUP_TOKEN_COMMAND."),
+    ] = None
+    http_header: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME:VALUE",
+            help="Send this to a proxy in front of the API. Or RABBIT_SETUP_HTTP_HEADERS.",
+            callback=_whole_headers,
+        ),
+    ] = None
+    ca_file: Annotated[str | None, _option("FILE", "Trust this private CA.")] = None
+    cert_file: Annotated[str | None, _option("FILE", "Present this client certificate.")] = None
+    key_file: Annotated[str | None, _option("FILE", "The key of that certificate.")] = None
+    amqp_url: Annotated[
+        str | None, _option("URL", "Where AMQP is, if not on the same host. Or RABBIT_SETUP_AMQP_URL.")
+    ] = None
+    timeout: Annotated[str, _option("DURATION", "How long to wait for each answer.")] = "30s"
+
+    def overrides(self) -> dict[str, str]:
+        """What replaces the files' connection, or parts of it, by the file's keys."""
+        given = {
+            key: getattr(self, key) for key in (*_FROM_ENVIRONMENT, *_PARTS) if getattr(self, key) is not None
+        }
+        if "token_command" in given and given.keys() & {"token", "password"}:
+            raise UsageError("--token-command goes with neither --token nor --password.")
+        given |= header_settings(self.http_header or [])
+        if not self.sandbox:
+            inherited = {key: os.environ.get(f"RABBIT_SETUP_{key.upper()}") for key in _FROM_ENVIRONMENT}
+            if given.keys() & {"token", "password"}:
+                del inherited["token_command"]
+            headers = header_settings(os.environ.get("RABBIT_SETUP_HTTP_HEADERS", "").splitlines())
+            return {key: value for key, value in inherited.items() if value} | headers | given
+        # The environment may point at production, so the sandbox takes nothing from it.
+        if elsewhere := given.keys() & {"url", "host", "port", "amqp_url"}:
+            raise UsageError(f"--sandbox and --{elsewhere.pop().replace('_', '-')} name different brokers.")
+        from rabbit_setup._sandbox.sandbox import Sandbox
+
+        node = Sandbox().up(say=say)[0]
+        return {"url": node.url, "amqp_url": f"amqp://127.0.0.1:{node.amqp_port}"} | given
+
+    @contextmanager
+    def sessions(self, connections: Mapping[str, Connection] | None = None) -> "Iterator[dict[str, Session]]":
+        """A session for each of a topology's connections, by name. With no files, one named `default`."""
+        from rabbit_setup._management.session import Session
+        from rabbit_setup._management.target import resolve
+
+        connections = connections or {DEFAULT_CONNECTION: Connection()}
+        overrides, timeout = self.overrides(), seconds(self.timeout, "--timeout")
+        if not timeout:
+            raise UsageError("--timeout must be above zero.")
+        if len(connections) > 1 and overrides.keys() & {"url", "host", "port", "amqp_url"}:
+            raise UsageError(
+                f"The files use several connections ({listed(map(quoted, connections))}), "
+                "and one address cannot stand for them all. Choose one with --connection."
+            )
+        with ExitStack() as stack:
+            yield {
+                name: stack.enter_context(Session(resolve(connection, overrides, timeout), name))
+                for name, connection in connections.items()
+            }

@@ -1,0 +1,210 @@
+"""Evaluate `alerts`. One that cannot be judged is UNKNOWN, never OK."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rabbit_setup._errors.browse import Coverage, look
+from rabbit_setup._errors.selection import Selection
+from rabbit_setup._errors.sources import generated_source
+from rabbit_setup._generated.unroutable import gap_in_catch
+from rabbit_setup._kinds.exchange import EXCHANGE
+from rabbit_setup._kinds.policy import POLICY
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.counts import VhostQueues
+from rabbit_setup._management.reader import read_alarms
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.ages import format_age
+from rabbit_setup._model.errors import RabbitSetupError
+from rabbit_setup._model.resource import Key, Resources
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._model.text import counted, listed, quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._monitoring import silence
+from rabbit_setup._monitoring.findings import Finding, State
+from rabbit_setup._monitoring.links import declared_links
+from rabbit_setup._monitoring.status import PARALLEL_VHOSTS
+from rabbit_setup._monitoring.watches import Watch, watches
+
+_LINK_STATES = {"up": State.OK, "unused": State.OK, "down": State.CRITICAL, "unknown": State.UNKNOWN}
+
+
+class _UnknownError(RabbitSetupError):
+    """The numbers that an alert needs are not to be had."""
+
+
+class _Verdict(NamedTuple):
+    state: State
+    message: str
+    value: float | None = None
+
+
+def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Path) -> list[Finding]:
+    findings = []
+    for name, session in sessions.items():
+        alarm = Watch("alarm", Key(name, "broker", "", ""), 0)
+        try:
+            session.cluster  # noqa: B018 - a broker that is away is one finding, not one for each alert
+        except RabbitSetupError as error:
+            findings.append(Finding(alarm.alert, alarm.queue, State.UNKNOWN, str(error)))
+            continue
+        findings.append(_finding(alarm, partial(_alarms, session)))
+        findings += _links(session, declared, alarm.queue)
+        vhosts = [
+            _Vhost(session, key, own, state)
+            for key, own in watches(declared).items()
+            if key.connection == name
+        ]
+        for found in in_parallel(_Vhost.check, vhosts, PARALLEL_VHOSTS):
+            findings += found
+    return findings
+
+
+def _finding(watch: Watch, judge: Callable[[], _Verdict]) -> Finding:
+    try:
+        verdict = judge()
+    except (RabbitSetupError, OSError) as error:
+        verdict = _Verdict(State.UNKNOWN, str(error))
+    return Finding(watch.alert, watch.queue, *verdict, watch.limit)
+
+
+def _alarms(session: Session) -> _Verdict:
+    alarms = read_alarms(session.client)
+    if alarms is None:
+        raise _UnknownError("the broker does not say whether it has an alarm")
+    if not alarms:
+        return _Verdict(State.OK, "no alarm", 0)
+    return _Verdict(State.CRITICAL, f"publishers are blocked: {listed(alarms)}", len(alarms))
+
+
+def _links(session: Session, declared: Declared, broker: Key) -> list[Finding]:
+    try:
+        links = declared_links(session, declared)
+    except RabbitSetupError as error:
+        return [Finding("links", broker, State.UNKNOWN, str(error))]
+    return [
+        Finding(
+            link.kind,
+            link.key.sibling(link.kind, link.name),
+            _LINK_STATES[link.state],
+            f"down: {link.detail}" if link.state == "down" else link.detail,
+            is_checked=link.state != "unknown",
+        )
+        for link in links
+    ]
+
+
+def _at_most(value: float, limit: float, message: str, shown_limit: str) -> _Verdict:
+    if value > limit:
+        return _Verdict(State.CRITICAL, f"{message}, above {shown_limit}", value)
+    return _Verdict(State.OK, message, value)
+
+
+class _Vhost:
+    """Each method that is named after an alert judges it."""
+
+    def __init__(self, session: Session, key: Key, watched: list[Watch], state: Path) -> None:
+        self._session = session
+        self._key = key
+        self._watched = watched
+        self._state = state
+
+    def check(self) -> list[Finding]:
+        try:
+            listing = VhostQueues(self._session, self._key.name, "alert")
+        except RabbitSetupError as error:
+            return [
+                Finding(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
+            ]
+        self._counts = listing.count({watch.counted_queue for watch in self._watched})
+        self._session.close_amqp(self._key.name)
+        return [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
+
+    def max_depth(self, watch: Watch) -> _Verdict:
+        ready = self._count(watch, "ready")
+        return _at_most(ready, watch.limit, f"{ready:,} ready", f"{watch.limit:,}")
+
+    def min_consumers(self, watch: Watch) -> _Verdict:
+        consumers = self._count(watch, "consumers")
+        if consumers < watch.limit:
+            return _Verdict(
+                State.CRITICAL, f"{counted(consumers, 'consumer')}, below {watch.limit:,}", consumers
+            )
+        return _Verdict(State.OK, counted(consumers, "consumer"), consumers)
+
+    def max_errors(self, watch: Watch) -> _Verdict:
+        parked = self._count(watch, "messages")
+        return _at_most(parked, watch.limit, f"{parked:,} parked", f"{watch.limit:,}")
+
+    def unroutable(self, watch: Watch) -> _Verdict:
+        caught = self._count(watch, "messages")
+        if gap := gap_in_catch(self._key, self._exchanges_and_policies(), self._session.cluster.version):
+            return _Verdict(State.WARNING, f"{counted(caught, 'message')} caught. {' '.join(gap)}", caught)
+        return _Verdict(
+            State.WARNING if caught else State.OK, f"{counted(caught, 'message')} matched no binding", caught
+        )
+
+    def max_error_age(self, watch: Watch) -> _Verdict:
+        if not self._count(watch, "messages"):
+            return _Verdict(State.OK, "nothing parked", 0)
+        coverage = Coverage(
+            generated_source(self._key.sibling("queue", watch.counted_queue), self._session, self._snapshot)
+        )
+        now = datetime.now(UTC)
+        # The head need not be the oldest: a peek from the management page is enough to change the order.
+        with self._session.open_amqp(self._key.name, "check") as connection:
+            ages = [message.age(now) for message in look(connection, coverage, Selection(), None)]
+        if not ages:
+            raise _UnknownError("the statistics show parked messages, but none could be read")
+        oldest = round(max(filter(None, ages), default=0))
+        if oldest <= watch.limit and None in ages:
+            raise _UnknownError(f"{counted(ages.count(None), 'parked message')} with no time of failure")
+        if oldest <= watch.limit and coverage.is_partial:
+            raise _UnknownError(
+                f"only {coverage.examined:,} of {coverage.total:,} parked messages can be seen"
+            )
+        return _at_most(
+            oldest, watch.limit, f"oldest parked {format_age(oldest)} ago", format_age(watch.limit)
+        )
+
+    def max_silence(self, watch: Watch) -> _Verdict:
+        if not (counts := self._counts[watch.queue.name]).has_statistics:
+            raise _UnknownError(counts.why_unknown)
+        now = time.time()
+        record = silence.observe(self._session, watch.queue, self._state, now)
+        quiet = now - record.silent_since
+        if quiet > watch.limit:
+            message = f"nothing published for {format_age(quiet)}, above {format_age(watch.limit)}"
+            return _Verdict(State.CRITICAL, message, round(quiet))
+        if record.published_after is None:
+            raise _UnknownError(f"no publish seen yet, after watching for {format_age(quiet)}")
+        if (at_most := now - record.published_after) > watch.limit:
+            raise _UnknownError(
+                f"last published to between {format_age(quiet)} and {format_age(at_most)} ago"
+            )
+        return _Verdict(State.OK, f"last published to about {format_age(at_most)} ago", round(at_most))
+
+    def _exchanges_and_policies(self) -> Resources:
+        found = (
+            kind.from_wire(self._key.connection, row)
+            for kind in (EXCHANGE, POLICY)
+            for row in self._session.rows(kind.endpoint, self._key.name, query=kind.list_query)
+        )
+        return {resource.key: resource for resource in found if resource}
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return self._session.snapshot([self._key.name])
+
+    def _count(self, watch: Watch, field: str) -> int:
+        counts = self._counts[watch.counted_queue]
+        count: int | None = getattr(counts, field)
+        if count is None:
+            is_own = watch.counted_queue == watch.queue.name
+            raise _UnknownError(
+                counts.why_unknown if is_own else f"{quoted(watch.counted_queue)}: {counts.why_unknown}"
+            )
+        return count

@@ -1,0 +1,1 @@
+"""`status`, `check`, `generate` and `scale`."""

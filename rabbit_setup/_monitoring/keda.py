@@ -1,0 +1,71 @@
+"""`workers` as KEDA's ScaledObjects."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.workers import Workers
+from rabbit_setup._terminal.state_folder import digest
+
+# A label takes 63 characters, and KEDA puts "keda-hpa-" before the name.
+_LONGEST_NAME = 54
+_DIGEST_LENGTH = 6
+
+
+def scaled_objects(
+    workers: Mapping[Key, Workers],
+    deployments: Mapping[str, str],
+    namespace: str | None,
+    authentication: str | None,
+    *,
+    over_http: bool = False,
+) -> list[dict[str, Any]]:
+    """`deployments` are by queue name. Without `authentication`, KEDA reads the URL from the Deployment.
+
+    Over AMQP it counts the ready messages, and `over_http` the unacknowledged ones too.
+    """
+    if unknown := deployments.keys() - {queue.name for queue in workers}:
+        raise UsageError(f"--deployment names {quoted(min(unknown))}, which is no queue with workers.")
+    uses = Counter(map(_slug, workers))
+    objects = []
+    for queue, rule in workers.items():
+        name = _slug(queue)
+        if not name or len(name) > _LONGEST_NAME or uses[name] > 1:
+            stem = name[: _LONGEST_NAME - _DIGEST_LENGTH - 1]
+            name = f"{stem}-{digest(queue.vhost, queue.name)[:_DIGEST_LENGTH]}".lstrip("-")
+        objects.append(
+            {
+                "apiVersion": "keda.sh/v1alpha1",
+                "kind": "ScaledObject",
+                "metadata": {"name": name, **({"namespace": namespace} if namespace else {})},
+                "spec": {
+                    "scaleTargetRef": {"name": deployments.get(queue.name, name)},
+                    "minReplicaCount": rule.wanted(0),
+                    "maxReplicaCount": rule.max,
+                    "triggers": [_trigger(queue, rule, authentication, over_http)],
+                },
+            }
+        )
+    return objects
+
+
+def _slug(queue: Key) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", f"{queue.vhost}-{queue.name}".lower()).strip("-")
+
+
+def _trigger(queue: Key, rule: Workers, authentication: str | None, over_http: bool) -> dict[str, Any]:
+    metadata = {
+        "vhostName": queue.vhost,
+        "queueName": queue.name,
+        "mode": "QueueLength",
+        "value": str(rule.messages_per_worker),
+        **({"protocol": "http"} if over_http else {}),
+    }
+    if authentication:
+        return {"type": "rabbitmq", "metadata": metadata, "authenticationRef": {"name": authentication}}
+    variable = "RABBIT_SETUP_URL" if over_http else "RABBIT_SETUP_AMQP_URL"
+    return {"type": "rabbitmq", "metadata": {**metadata, "hostFromEnv": variable}}

@@ -1,0 +1,125 @@
+"""`alerts` as rules over the metrics of RabbitMQ's Prometheus plugin."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rabbit_setup._model.text import quoted
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._model.units import format_duration
+from rabbit_setup._model.version import NEWEST, Since, Version
+from rabbit_setup._monitoring.watches import Watch, watches
+
+Rule = dict[str, Any]
+
+# The series of single queues, without their prefix.
+_READY = "queue_messages_ready"
+_MESSAGES = "queue_messages"
+_CONSUMERS = "queue_consumers"
+_PUBLISHED = "queue_exchange_messages_published_total"
+_ALARMS = {
+    "memory": "rabbitmq_alarms_memory_used_watermark",
+    "disk": "rabbitmq_alarms_free_disk_space_watermark",
+}
+# Names reach an annotation through labels only, since an annotation is a template.
+_QUEUE = "{{ $labels.queue }} in vhost {{ $labels.vhost }}"
+# By alert: the rule's name, the metric, the comparison, and what to say.
+_THRESHOLDS = {
+    "max_depth": ("RabbitMQQueueTooDeep", _READY, ">", "{{ $value }} ready messages"),
+    "min_consumers": ("RabbitMQTooFewConsumers", _CONSUMERS, "<", "{{ $value }} consumers"),
+    "max_errors": ("RabbitMQTooManyErrors", _MESSAGES, ">", "{{ $value }} parked messages"),
+    "unroutable": (
+        "RabbitMQUnroutableMessages",
+        _MESSAGES,
+        ">",
+        "{{ $value }} messages that matched no binding",
+    ),
+}
+
+
+def prometheus_rules(
+    declared: Declared, labels: Mapping[str, str], *, detailed: bool = False
+) -> tuple[dict[str, Any], list[str]]:
+    """A rule file, and a sentence for each alert that it lacks. `labels` pick the cluster's series."""
+    groups = [{"name": "rabbit-setup", "rules": _alarm_rules(labels)}]
+    prefix = "rabbitmq_detailed_" if detailed else "rabbitmq_"
+    left_out = []
+    for vhost, watched in watches(declared).items():
+        rules, counted = [], {}
+        for watch in watched:
+            if reason := _why_inexpressible(watch, declared.rabbitmq or NEWEST):
+                left_out.append(
+                    f"{watch.alert} of {quoted(watch.queue.name)} in vhost {quoted(vhost.name)}: {reason}"
+                )
+                continue
+            selector = _selector({**labels, "vhost": vhost.name, "queue": watch.counted_queue})
+            rules.append(
+                (_silence_rule if watch.alert == "max_silence" else _threshold_rule)(watch, prefix, selector)
+            )
+            counted[selector] = _missing_rule(prefix + _READY + selector, _QUEUE)
+            # Each family of detailed series is scraped only if it is asked for.
+            if detailed and watch.alert == "min_consumers":
+                counted[_CONSUMERS + selector] = _missing_rule(prefix + _CONSUMERS + selector, _QUEUE)
+        if rules:
+            groups.append({"name": f"rabbit-setup vhost {vhost.name}", "rules": [*rules, *counted.values()]})
+    return {"groups": groups}, left_out
+
+
+def _why_inexpressible(watch: Watch, version: Version) -> str | None:
+    if watch.alert == "max_error_age":
+        return "no metric gives the time at which a message was parked."
+    if watch.alert == "max_silence" and version < Since.PUBLISH_METRIC_PER_QUEUE:
+        return f"RabbitMQ {version} counts publishes only per channel, and forgets them when it closes."
+    return None
+
+
+def _selector(labels: Mapping[str, str]) -> str:
+    matchers = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items()]
+    return f"{{{', '.join(matchers)}}}" if matchers else ""
+
+
+def _rule(name: str, expression: str, summary: str, severity: str = "critical", wait: str = "1m") -> Rule:
+    return {
+        "alert": name,
+        "expr": expression,
+        "for": wait,
+        "labels": {"severity": severity},
+        "annotations": {"summary": summary},
+    }
+
+
+def _threshold_rule(watch: Watch, prefix: str, selector: str) -> Rule:
+    name, metric, comparison, amount = _THRESHOLDS[watch.alert]
+    expression = f"max by (vhost, queue) ({prefix}{metric}{selector}) {comparison} {watch.limit}"
+    return _rule(
+        name, expression, f"{_QUEUE} has {amount}.", "warning" if watch.alert == "unroutable" else "critical"
+    )
+
+
+def _silence_rule(watch: Watch, prefix: str, selector: str) -> Rule:
+    span, counter = format_duration(round(watch.limit * 1000)), prefix + _PUBLISHED + selector
+    # The counter does not exist until the first publish, which `increase` alone would therefore miss.
+    published = f"increase({counter}[{span}]) > 0 or ({counter} unless {counter} offset {span})"
+    existed = f"max by (vhost, queue) ({prefix}{_READY}{selector} offset {span})"
+    expression = f"{existed} unless on (vhost, queue) ({published})"
+    return _rule("RabbitMQQueueSilent", expression, f"Nothing was published to {_QUEUE} for {span}.")
+
+
+def _missing_rule(series: str, subject: str) -> Rule:
+    """Without this, a rule whose series is gone would look like one that is not firing."""
+    summary = f"There are no metrics for {subject}, so its alerts cannot fire."
+    return _rule("RabbitMQMetricsMissing", f"absent({series})", summary, "warning", "5m")
+
+
+def _alarm_rules(labels: Mapping[str, str]) -> list[Rule]:
+    selector = _selector(labels)
+    rules = [
+        _rule(
+            f"RabbitMQ{resource.title()}Alarm",
+            f"{metric}{selector} > 0",
+            f"{{{{ $labels.instance }}}} has a {resource} alarm, and blocks publishers.",
+            wait="0s",
+        )
+        for resource, metric in _ALARMS.items()
+    ]
+    return [*rules, _missing_rule(_ALARMS["memory"] + selector, "the broker")]

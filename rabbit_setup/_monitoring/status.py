@@ -1,0 +1,97 @@
+"""A row for each declared queue, with its wait queues and error queue folded in."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from rabbit_setup._generated.ladder import wait_queues_among
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.counts import VhostQueues
+from rabbit_setup._management.session import Session
+from rabbit_setup._model.counts import MISSING, Counts
+from rabbit_setup._model.links import Link
+from rabbit_setup._model.names import UNROUTABLE, LadderNames
+from rabbit_setup._model.resource import Key
+from rabbit_setup._model.topology import Declared
+from rabbit_setup._monitoring.links import declared_links
+
+PARALLEL_VHOSTS = 8
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    key: Key
+    counts: Counts
+    has_ladder: bool
+    waiting: int | None = None
+    parked: int | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self.counts is not MISSING
+
+
+@dataclass(frozen=True)
+class VhostStatus:
+    key: Key
+    queues: list[QueueStatus]
+    catches_unroutable: bool
+    unroutable: int | None
+    links: Sequence[Link] = ()
+
+
+def own_queues(declared: Declared) -> dict[Key, list[Key]]:
+    """By vhost: the queues that the files name, without those that shorthands generate."""
+    queues: dict[Key, list[Key]] = {vhost.key: [] for vhost in declared.of_kind("vhost")}
+    for queue in declared.of_kind("queue"):
+        if not queue.generated_by:
+            queues[queue.key.vhost_key].append(queue.key)
+    return queues
+
+
+def catches_unroutable(declared: Declared, vhost: Key) -> bool:
+    return declared.setting(vhost, UNROUTABLE, False) is not False
+
+
+def read_status(sessions: Mapping[str, Session], declared: Declared) -> list[VhostStatus]:
+    for session in sessions.values():
+        session.cluster  # noqa: B018 - after this first contact, a 404 means that a vhost is absent
+    vhosts = in_parallel(
+        lambda entry: _read_vhost(sessions[entry[0].connection], declared, *entry),
+        own_queues(declared).items(),
+        PARALLEL_VHOSTS,
+    )
+    links = [link for session in sessions.values() for link in declared_links(session, declared)]
+    return [replace(v, links=[link for link in links if link.key.vhost_key == v.key]) for v in vhosts]
+
+
+def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[Key]) -> VhostStatus:
+    listing = VhostQueues(session, vhost.name, "display")
+    # The broker's names, since a wait queue that the files have retired may still hold messages.
+    waits = wait_queues_among(listing.names)
+    ladders = {key.name: declared.ladders[key] for key in queues if key in declared.ladders}
+    for name, ladder in ladders.items():
+        waits[name].update(LadderNames(name).wait_queue(*step) for step in enumerate(ladder.delays, 1))
+    generated = [queue for name in ladders for queue in (LadderNames(name).error, *waits[name])]
+    counts = listing.count([*(key.name for key in queues), *generated, UNROUTABLE])
+    session.close_amqp(vhost.name)
+
+    def status(key: Key) -> QueueStatus:
+        delayed = counts[key.name].delayed
+        if key.name not in ladders:
+            return QueueStatus(key, counts[key.name], has_ladder=False, waiting=delayed or None)
+        waiting = _total([delayed, *(counts[name].messages for name in waits[key.name])])
+        return QueueStatus(key, counts[key.name], True, waiting, counts[LadderNames(key.name).error].messages)
+
+    catches = catches_unroutable(declared, vhost)
+    return VhostStatus(
+        vhost, list(map(status, queues)), catches, counts[UNROUTABLE].messages if catches else None
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    total = 0
+    for count in counts:
+        if count is None:
+            return None
+        total += count
+    return total

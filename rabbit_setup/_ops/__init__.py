@@ -1,1 +1,0 @@
-"""Day-to-day operation: error queues, alerts and the scaling of workers."""

@@ -1,1 +1,0 @@
-"""As many workers as the backlog calls for."""

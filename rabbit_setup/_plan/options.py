@@ -1,0 +1,59 @@
+"""What `plan`, `apply` and `destroy` share: their options, and showing a plan."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbit_setup._management.options import BrokerOptions
+from rabbit_setup._terminal.options import ScopeFile, TextOrJson, Yes
+from rabbit_setup._terminal.output import say
+
+if TYPE_CHECKING:
+    from rabbit_setup._model.plan import Changeset
+    from rabbit_setup._model.topology import Source
+
+Prune = Annotated[
+    bool,
+    typer.Option("--prune", help="Also delete undeclared objects, where `owns` in the files covers them."),
+]
+Full = Annotated[bool, typer.Option("--full", help="Also list each generated or undeclared object.")]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    yes: Yes = False
+    scope: ScopeFile = None
+    output_format: TextOrJson = "text"
+    full: Full = False
+
+
+def sandbox_ports(broker: BrokerOptions) -> frozenset[int] | None:
+    if not broker.sandbox:
+        return None
+    from rabbit_setup._sandbox.sandbox import Sandbox
+
+    return frozenset(node.amqp_port for node in Sandbox().nodes())
+
+
+def show_diagnostics(changeset: "Changeset", sources: "Mapping[str, Source]") -> None:
+    if changeset.diagnostics:
+        from rabbit_setup._terminal.diagnostics import diagnostics_text
+
+        sys.stdout.flush()
+        say(f"\n{diagnostics_text(changeset.diagnostics, sources)}\n")
+
+
+def show_plan(changeset: "Changeset", *, full: bool) -> None:
+    from rabbit_setup._plan.output.text import plan_lines
+
+    lines = plan_lines(changeset, full=full)
+    if not sys.stdout.isatty():
+        print("\n".join(line.text for line in lines), flush=True)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    Console(soft_wrap=True).print(Text("\n").join(Text(*line) for line in lines))

@@ -1,0 +1,42 @@
+"""A plan's changes to shorthands, in the words of the file. They are read as an export would read them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from rabbit_setup._generated.folds import find_folds
+from rabbit_setup._model.plan import Field
+from rabbit_setup._model.resource import Key, Resources
+from rabbit_setup._model.version import NEWEST
+from rabbit_setup._plan.outcome import Outcome
+
+_PERMISSION_WORDS = ("consume", "publish")
+
+
+def shorthand_changes(outcome: Outcome) -> dict[Key, tuple[Field, ...]]:
+    """By queue, vhost or permission. One that no shorthand describes exactly is left out."""
+    hosts = {step.host for step in outcome.steps if step.host}
+    hosts |= {step.key for step in outcome.steps if step.key.kind == "permission" and step.after}
+    if not hosts:
+        return {}
+    old, new = _shorthands(outcome.snapshot.resources, hosts), _shorthands(outcome.after.resources, hosts)
+    # These keep a shorthand, so one that cannot be read must not pass for one that goes.
+    keeping = {step.part_of for step in outcome.steps if step.shorthand}
+    changes = {}
+    for host in hosts:
+        was, now = old.get(host, {}), new.get(host, {})
+        if now or (host.kind != "permission" and host not in keeping):
+            words = [word for word in {**was, **now} if was.get(word) != now.get(word)]
+            # A permission's patterns also change with the queues that it names.
+            words = words or list(now if host.kind == "permission" else ())
+            changes[host] = tuple(Field((word,), was.get(word), now.get(word)) for word in words)
+    return {host: fields for host, fields in changes.items() if fields}
+
+
+def _shorthands(resources: Resources, hosts: Collection[Key]) -> dict[Key, Mapping[str, Any]]:
+    vhosts = {host.vhost_key for host in hosts}
+    near = {key: resource for key, resource in resources.items() if key.vhost_key in vhosts}
+    found = {fold.host: fold.shorthand for fold in find_folds(near, NEWEST, ())}
+    for key in (key for key in hosts if key.kind == "permission" and key in resources):
+        if (origin := resources[key].origin) and origin.body is not None:
+            found[key] = {w: sorted(set(origin.body[w])) for w in _PERMISSION_WORDS if origin.body.get(w)}
+    return found

@@ -1,1 +1,0 @@
-"""Findings, plans and topologies as text for people and programs."""

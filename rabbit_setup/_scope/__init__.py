@@ -1,0 +1,1 @@
+"""`--scope`: what one team's files may touch."""

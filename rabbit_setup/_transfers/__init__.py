@@ -1,0 +1,1 @@
+"""Carry messages from one queue to another: replace, rename and migrate."""

@@ -1,0 +1,86 @@
+"""Exchanges that lead to one queue alone, whatever the routing key."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from rabbit_setup._amqp import header_names, history
+from rabbit_setup._amqp.channel import Channel
+from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.copies import counted_in, moved_copy
+from rabbit_setup._amqp.errors import AccessRefusedError
+from rabbit_setup._amqp.messages import Delivery, Outgoing
+from rabbit_setup._amqp.requests import rehearse_publish
+from rabbit_setup._generated.holding import Holding
+from rabbit_setup._kinds.exchange import ALTERNATE
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.names import LadderNames, parse_step_exchange, parse_wait_queue
+from rabbit_setup._model.resource import Key
+from rabbit_setup._transfers.carry.legs import Leg
+
+
+def fanout_to(queue: Key) -> Key:
+    """Plans and exports pass it by. One that a killed run leaves behind is used again by the next."""
+    return queue.sibling("exchange", f"{Holding(queue).prefix}.carry")
+
+
+def remove_fanout(connection: Connection, queue: Key) -> None:
+    with suppress(BrokerError), Channel(connection) as channel:
+        channel.call("exchange_delete", exchange=fanout_to(queue).name)
+
+
+class WayIn:
+    """Makes the copies of one leg. Once constructed, it has shown that the broker takes them."""
+
+    def __init__(self, connection: Connection, leg: Leg) -> None:
+        self._leg = leg
+        is_skipping = leg.source != leg.source_work_queue and leg.target == leg.target_work_queue
+        wait = parse_wait_queue(leg.source.name) if is_skipping else None
+        self._skipped_step = wait and LadderNames(leg.target.name).step_exchange(wait[1])
+        self._fanout = fanout = fanout_to(leg.target).name
+        with Channel(connection) as channel:
+            # As its own alternate exchange, it gets none from a policy: a copy reaches the queue, or returns.
+            options = {"exchange_type": "fanout", "auto_delete": True, "arguments": {ALTERNATE: fanout}}
+            channel.call("exchange_declare", exchange=fanout, **options)
+            channel.call("queue_bind", queue=leg.target.name, exchange=fanout, routing_key="")
+        for exchange in (fanout, *leg.step_exchanges):
+            connection.wait(rehearse_publish(connection, exchange))
+        self._may_use_default = False
+        with suppress(AccessRefusedError):
+            connection.wait(rehearse_publish(connection, "", leg.target.name))
+            self._may_use_default = True
+
+    def copy(self, delivery: Delivery) -> Outgoing:
+        leg, old = self._leg, self._leg.source_work_queue.name
+        headers = delivery.headers
+        if header_names.NOT_BEFORE in headers and history.recorded_failures(headers, old) > leg.steps:
+            # A worker would send it back to a step that is not there, which parks it without its attempt.
+            properties = delivery.properties._replace(headers=headers.without([header_names.NOT_BEFORE]))
+            delivery = replace(delivery, properties=properties)
+        # A parked message can carry an expiration in a header. Given back, it would make the message vanish.
+        is_last_hop = header_names.MOVED_EXPIRATION not in headers
+        copy = moved_copy(
+            delivery, self._exchange(delivery), queue=_failed_in(delivery, old), last_hop=is_last_hop
+        )
+        if self._skipped_step:
+            # Without it, a message that leaves a ladder but not by expiry passes for one that was parked.
+            marked = copy.properties.headers.adding({header_names.STEP_EXCHANGE: self._skipped_step})
+            copy = copy._replace(properties=copy.properties._replace(headers=marked))
+        return counted_in(copy, old=old, new=leg.target_work_queue.name)
+
+    def _exchange(self, delivery: Delivery) -> str:
+        leg, steps = self._leg, self._leg.step_exchanges
+        # The exchange that a message comes through is what tells the ladder its step.
+        if steps and (step := parse_step_exchange(history.step_exchange(delivery, leg.source.name) or "")):
+            return steps[min(step[1], len(steps)) - 1]
+        # Some consumers, such as Celery, publish a retry to the exchange that the message came through.
+        if self._may_use_default and not delivery.exchange and delivery.routing_key == leg.target.name:
+            return ""
+        return self._fanout
+
+
+def _failed_in(delivery: Delivery, work_queue: str) -> str:
+    """The queue whose attempts count. A hand-written wait queue holds the failures of another."""
+    headers = delivery.headers
+    if "x-death" not in headers or history.recorded_failures(headers, work_queue):
+        return work_queue
+    return next((death.queue for death in history.deaths(headers) if death.reason == "rejected"), work_queue)

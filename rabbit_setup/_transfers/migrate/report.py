@@ -1,0 +1,33 @@
+"""How a migration stands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rabbit_setup._model.clients import Client
+from rabbit_setup._model.counts import MISSING, Counts
+from rabbit_setup._model.resource import Key
+from rabbit_setup._transfers.migrate.survey import IS_STREAM
+
+
+@dataclass(frozen=True)
+class QueueReport:
+    source: Key
+    target: Key | None
+    """None for a queue that is left behind."""
+    moved: int
+    counts: Counts
+    """What the old queue holds now."""
+    reason: str | None
+    """Why it is left behind, or why carrying it stopped."""
+
+    @property
+    def is_done(self) -> bool:
+        is_empty_stream = self.reason == IS_STREAM and self.counts.messages == 0
+        return self.counts.is_proved_empty or self.counts is MISSING or is_empty_stream
+
+
+@dataclass(frozen=True)
+class Report:
+    queues: Sequence[QueueReport]
+    clients: Sequence[Client] | None
+    """Those of the old side. None if the broker does not tell this login of them all."""

@@ -1,0 +1,188 @@
+"""`--scope`."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rabbit_setup import Broker, RefusedError, lint, load
+from rabbit_setup._model.topology import matches_glob
+from rabbit_setup._routing.patterns import matches
+from rabbit_setup._scope.containment import beyond
+from tests.support.project import allow, command
+
+OURS = {section: ["orders.*"] for section in ("queues", "exchanges", "policies", "parameters")}
+OURS |= {"queues": ["orders.*", "exact"], "permissions": ["orders-*"], "may_write": ["events"]}
+SCOPE = {"users": ["orders-*"], "tags": ["management"], "vhosts": {"v": OURS, "own-*": "all"}}
+
+
+def policy(pattern, name="orders.cap", **more):
+    return {"policies": {name: {"pattern": pattern, "definition": {"max-length": 5}, **more}}}
+
+
+def permission(**rights):
+    return {"permissions": {"orders-app": rights}}
+
+
+def shovel(queue):
+    value = {"src-uri": "amqp:///v", "src-queue": queue, "dest-uri": "amqp:///v", "dest-queue": "orders.in"}
+    return {"parameters": {"shovel": {"orders.s": value}}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "finding"),
+    [
+        ({"queues": {"exact": {"retry": ["1s"], "bindings": [{"exchange": "events"}]}}}, None),
+        ({"queues": {"exact": {"retry": ["1s"], "dead_letter_via": "policy"}}}, None),
+        (
+            {"queues": {"theirs": {"retry": ["1s"], "bindings": [{"exchange": "e"}]}}},
+            'queue "theirs" in "v" is',
+        ),
+        ({"exchanges": {"amq.topic": {"bindings": [{"exchange": "orders.x"}]}}}, "binding"),
+        (policy(r"^orders\."), None),
+        (policy(r"^orders\.", "cap"), 'policy "cap" in "v" is outside'),
+        (policy(".*"), 'any name like "*"'),
+        (policy(r"orders\."), 'any name like "*orders.*"'),
+        (policy("^orders."), 'any name like "orders?*"'),
+        (policy(r"^orders\.|billing"), 'any name like "*billing*"'),
+        (policy("^exact$", apply_to="exchanges"), 'any name like "exact"'),
+        (permission(consume=["exact"], publish=["events", "orders.x"]), None),
+        (permission(publish=[""]), 'grants write beyond the scope: any name like "amq.default"'),
+        (permission(read="^events$"), 'any name like "events"'),
+        (permission(configure=".*"), 'with ".*"'),
+        ({"permissions": {"admin": {}}}, 'permission of "admin"'),
+        ({"queues": {"orders.new": {"renamed_from": "orders.old"}}}, None),
+        ({"queues": {"orders.new": {"renamed_from": "theirs"}}}, 'take over "theirs"'),
+        (shovel("orders.out"), None),
+        (shovel("theirs"), "uses queue/v/theirs"),
+        ({"root": {"users": {"orders-app": {"tags": ["management"]}}}}, None),
+        ({"root": {"users": {"orders-app": {"tags": ["administrator"]}}}}, 'not list: "administrator"'),
+        ({"root": {"users": {"admin": {}}}}, 'user "admin" is outside'),
+        ({"root": {"global_parameters": {"cluster_name": "x"}}}, "global parameter"),
+        ({"root": {"vhosts": {"own-1": {"unroutable": True, **policy(".*", "any")}}}}, None),
+        ({"root": {"vhosts": {"other": {"queues": {"orders.q": {}}}}}}, 'vhost "other" is outside'),
+    ],
+)
+def test_lint_finds_what_goes_beyond_the_scope(tmp_path, sections, finding):
+    root, path, scope = sections.get("root", {}), tmp_path / "team.yml", tmp_path / "scope.yml"
+    vhost = {key: value for key, value in sections.items() if key != "root"}
+    path.write_text(json.dumps({**root, "vhosts": {"v": vhost, **root.get("vhosts", {})}}))
+    scope.write_text(json.dumps(SCOPE))
+
+    found = [d for d in lint(load(path), scope=scope) if d.rule == "outside-scope"]
+
+    assert [(finding in d.message, d.severity, d.path) for d in found] == [(True, "error", str(path))] * bool(
+        finding
+    )
+    assert ("outside-scope" in command("lint", path, "--scope", scope).out) == bool(finding)
+    (tmp_path / "old.yml").write_text("vhosts: {v: {}}")
+    assert command("plan", path, "--against", tmp_path / "old.yml", "--scope", scope).code == bool(finding)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "vhosts: {v: {queus: [a]}}",
+            'scope.yml:1:14: error[unknown-key]: Unknown key "queus". Did you mean',
+        ),
+        ("vhosts: {v: everything}", "is not a scope"),
+        ("", "A scope file is one map"),
+        ("users: [a]\n---\nusers: [b]", "A scope file is one map"),
+        ("users: [", "yaml-syntax"),
+        ('users: ["${MINE}"]', "MINE is not set. A scope takes no variables."),
+        (None, "Cannot read"),
+    ],
+)
+def test_a_faulty_scope_file_stops_the_command(tmp_path, text, message):
+    (tmp_path / "team.yml").write_text("vhosts: {v: {}}")
+    if text is not None:
+        (tmp_path / "scope.yml").write_text(text)
+
+    result = command("lint", tmp_path / "team.yml", "--scope", tmp_path / "scope.yml", "--var", "MINE=*")
+
+    assert result.code == 1
+    assert message in result.err
+    assert not result.err.startswith("error: ")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^a\.(x|y)+$",
+        r"^(a\.x|b)$",
+        r"^t-[a-z]+\.q$",
+        r"^(?:a\.)(?!x)",
+        "^$",
+        r"^(a\.|b$)",
+        "^a[.]",
+        r"^t[-]x[\.]q$",
+    ],
+)
+def test_patterns_that_keep_within(pattern):
+    assert beyond(pattern, ["a.*", "b", "t-*.q"]) is None
+
+
+PIECES = [
+    "a",
+    "b",
+    r"\.",
+    ".",
+    "^",
+    "$",
+    "|",
+    "(",
+    ")",
+    "(?!",
+    "(?i)",
+    "*",
+    "?",
+    "+",
+    "{0}",
+    "[ab]",
+    "[.]",
+    "[^a]",
+    r"\w",
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES), max_size=6), st.sampled_from(["^a", r"^a\.", r"^(a\."]))
+def test_a_pattern_that_passes_matches_no_other_name(pieces, start):
+    pattern, globs = start + "".join(pieces), ["a.*", "a", "ab?"]
+    names = [x + y + z for x in "abA." for y in ("", *"ab.") for z in ("", *"ab.", "ab")]
+    strangers = [name for name in names if not any(matches_glob(glob, name) for glob in globs)]
+
+    assert beyond(pattern, globs) or not [name for name in strangers if matches(pattern, name)]
+
+
+def test_no_command_writes_beyond_the_scope(project, tmp_path):
+    scope, saved = tmp_path / "scope.yml", tmp_path / "plan.json"
+    scope.write_text(json.dumps({"vhosts": {project.vhost: OURS}}))
+    shared = {"exchanges": {"events": {"type": "topic"}}}
+    project.write(**shared, queues={"billing": {}}).apply()
+    mine = {"orders.q": {"bindings": [{"exchange": "events", "routing_key": "#"}]}}
+
+    project.write(**shared, queues=mine, **policy(".*", apply_to="queues"))
+    assert 'with ".*": queue "billing"' in project.refused("--scope", scope)
+    assert project.run("plan", "--scope", scope).code == 1
+    markdown = project.run("plan", "--out", saved, "--format", "markdown").out
+    assert 'do not declare**\n\n- `policy "orders.cap"' in markdown
+    assert '`+ max-length = 5` on `queue "billing"`' in markdown
+    result = command("apply", "--plan", saved, "--url", project.url, "--yes", "--scope", scope)
+    assert (result.code, "outside-scope" in result.err) == (1, True)
+    with Broker(project.url) as broker:
+        with pytest.raises(RefusedError, match="outside-scope"):
+            broker.apply(broker.plan(load(project.path)), scope=scope)
+        with pytest.raises(RefusedError, match="outside-scope"):
+            broker.destroy(load(project.path), allow="interrupts-publishers", scope=scope)
+    assert (project.names("queues"), project.names("policies")) == ({"billing"}, set())
+
+    project.write(**shared, queues=mine, owns="all")
+    assert '"billing"' in project.refused("--prune", "--scope", scope, *allow("loses-messages"))
+    project.apply("--scope", scope)
+    assert project.bindings() == {("events", "orders.q", "#")}
+    assert 'exchange "events"' in project.refused(
+        "--scope", scope, *allow("interrupts-publishers"), name="destroy"
+    )
