@@ -4,6 +4,7 @@ import pkgutil
 from importlib import import_module
 
 from rabbit_setup._kinds.base import Kind
+from rabbit_setup._model.resource import Key, Resource
 
 _found = {
     value
@@ -16,3 +17,12 @@ KINDS: dict[str, Kind] = {
     kind.name: kind for kind in sorted(_found, key=lambda kind: (kind.order, kind.name))
 }
 """In the order of creation."""
+
+
+def is_destination(key: Key) -> bool:
+    """A queue or an exchange."""
+    return KINDS[key.kind].is_destination
+
+
+def subject_of(resource: Resource) -> Key:
+    return KINDS[resource.key.kind].subject(resource)

@@ -1,13 +1,14 @@
 """What every kind of object knows about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from rabbit_setup._kinds.providers import is_providers
 from rabbit_setup._model.resource import Attributes, Key, Resource, split_name
 from rabbit_setup._model.text import quoted
+from rabbit_setup._model.version import Version
 
 Row = Mapping[str, Any]
 Definitions = Iterator[tuple[str, Row]]
@@ -43,6 +44,17 @@ class Kind(ABC):
     is_immutable = False
     one_at_a_time = False
     """Parallel writes in one vhost would lose data."""
+    is_destination = False
+    """Messages reach it: bindings end at it, policies apply to it, and permissions name it."""
+    onward_setting = ""
+    """For a destination, the setting that names the exchange which gets what it gives up."""
+    is_ownable = True
+    """`owns` can cover it, so that it is pruned."""
+    holds_secrets = False
+    keeps_omitted = False
+    """What the files leave out keeps its live value."""
+    is_overwritten_by_import = True
+    """False if importing definitions leaves one that exists as it is."""
     defaults: Attributes = {}
     pattern_fields: tuple[str, ...] = ()
     """The attributes that hold regular expressions."""
@@ -64,6 +76,10 @@ class Kind(ABC):
     def from_file(self, body: Attributes) -> Attributes:
         """The attributes of a valid entry of the file."""
         return {name: body.get(name, default) for name, default in self.defaults.items()}
+
+    def needed_for_update(self, wanted: Resource, changed: Collection[str]) -> Attributes:
+        """The attributes that a saved plan must hold to write those that have `changed`."""
+        return wanted.attributes
 
     def to_file(self, resource: Resource) -> Any:
         """The entry of the file, without what is default."""
@@ -93,6 +109,33 @@ class Kind(ABC):
     def needs(self, resource: Resource) -> Iterable[Key]:
         """The objects, besides its vhost, that must exist first and whose deletion takes it along."""
         return ()
+
+    def must_exist_first(self, resource: Resource, version: Version) -> Iterable[Key]:
+        """Those of `needs` without which this version refuses it."""
+        return self.needs(resource)
+
+    def is_deleted_with(self, resource: Resource, version: Version) -> Iterable[Key]:
+        """Those of `needs` whose deletion takes it along on this version."""
+        return self.needs(resource)
+
+    def subject(self, resource: Resource) -> Key:
+        """The object that it is written under and owned with: itself, or a binding's destination."""
+        return resource.key
+
+    def user_of(self, key: Key) -> str | None:
+        """The user that it is, or grants something to."""
+        return None
+
+    def plugin_for(self, resource: Resource) -> str | None:
+        """The plugin without which the broker refuses it."""
+        return None
+
+    def is_built_in(self, key: Key) -> bool:
+        """Every vhost comes with it."""
+        return False
+
+    def rights_to_delete(self, resource: Resource) -> Iterable[tuple[str, str]]:
+        return [pair for pair in self.rights_to_create(resource) if pair[0] == "configure"]
 
     def rights_to_create(self, resource: Resource) -> Iterable[tuple[str, str]]:
         """What a user's permission in the vhost must allow, as pairs of a right and a name."""

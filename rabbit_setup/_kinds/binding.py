@@ -62,6 +62,7 @@ class BindingKind(Kind):
     order = 100
     section = endpoint = "bindings"
     write_tag = "management"
+    is_overwritten_by_import = False
     defaults: Attributes = {"routing_key": "", "arguments": {}}
 
     def from_wire(self, connection: str, row: Row) -> Resource | None:
@@ -112,6 +113,12 @@ class BindingKind(Kind):
 
     def needs(self, resource: Resource) -> Iterable[Key]:
         return [source_of(resource), destination_of(resource)]
+
+    def subject(self, resource: Resource) -> Key:
+        return destination_of(resource)
+
+    def rights_to_delete(self, resource: Resource) -> Iterable[tuple[str, str]]:
+        return self.rights_to_create(resource)
 
     def rights_to_create(self, resource: Resource) -> Iterable[tuple[str, str]]:
         return [("read", resource["source"]), ("write", resource["destination"])]

@@ -42,7 +42,9 @@ class ExchangeKind(Kind):
     section = endpoint = "exchanges"
     list_query = "disable_stats=true"
     write_tag = "management"
-    is_immutable = True
+    is_immutable = is_destination = True
+    is_overwritten_by_import = False
+    onward_setting = ALTERNATE
     defaults: Attributes = {
         "type": "direct",
         "durable": True,
@@ -73,6 +75,9 @@ class ExchangeKind(Kind):
 
     def rights_to_create(self, resource: Resource) -> Iterable[tuple[str, str]]:
         return rights_to_declare(resource, ALTERNATE)
+
+    def is_built_in(self, key: Key) -> bool:
+        return key.name in BUILT_IN_EXCHANGES
 
     def is_brokers_own(self, live: Resource) -> bool:
         return is_internal_object(live.key.name, live["arguments"])

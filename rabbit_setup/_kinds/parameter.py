@@ -74,6 +74,8 @@ class GlobalParameterKind(Kind):
     endpoint = "global-parameters"
     in_vhost = lists_by_vhost = False
     read_tag = write_tag = "policymaker"
+    holds_secrets = True
+    is_ownable = False
 
     def from_wire(self, connection: str, row: Row) -> Resource | None:
         value = _hide_secrets(row["value"], row["name"])
@@ -104,7 +106,7 @@ class ParameterKind(GlobalParameterKind):
     order = 110  # after queues, or a shovel would declare its own
     section = endpoint = "parameters"
     name_parts = 2
-    in_vhost = True
+    in_vhost = is_ownable = True
     lists_by_vhost = False
 
     def from_wire(self, connection: str, row: Row) -> Resource | None:
@@ -123,6 +125,9 @@ class ParameterKind(GlobalParameterKind):
             self.section,
             {"vhost": resource.key.vhost, "name": name, "component": component, **resource.attributes},
         )
+
+    def plugin_for(self, resource: Resource) -> str | None:
+        return PLUGIN_OF_COMPONENT.get(split_name(resource.key.name)[0])
 
     def name_in_scope(self, resource: Resource) -> tuple[str, str]:
         return self.section, split_name(resource.key.name)[1]

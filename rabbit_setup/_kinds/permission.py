@@ -4,6 +4,7 @@ from rabbit_setup._kinds.base import Definitions, Kind, Request, Row
 from rabbit_setup._kinds.user import user_key
 from rabbit_setup._model.resource import Attributes, Key, Resource, join_name, split_name
 from rabbit_setup._model.text import quoted
+from rabbit_setup._model.version import Since, Version
 
 FULL_ACCESS = {"configure": ".*", "write": ".*", "read": ".*"}
 
@@ -30,6 +31,9 @@ class PermissionKind(Kind):
 
     def needs(self, resource: Resource) -> Iterable[Key]:
         return [user_key(resource.key.connection, resource.key.name)]
+
+    def user_of(self, key: Key) -> str:
+        return key.name
 
     def describe(self, resource: Resource) -> str:
         return f"permission of {quoted(resource.key.name)}"
@@ -71,12 +75,22 @@ class TopicPermissionKind(Kind):
         )
 
     def needs(self, resource: Resource) -> Iterable[Key]:
-        """Before 4.3 it may name a missing exchange, but RabbitMQ 4 deletes it with its exchange."""
         user, exchange = split_name(resource.key.name)
         return [user_key(resource.key.connection, user), resource.key.sibling("exchange", exchange)]
 
+    def must_exist_first(self, resource: Resource, version: Version) -> Iterable[Key]:
+        user, exchange = self.needs(resource)
+        return [user, exchange] if version >= Since.TOPIC_PERMISSION_NEEDS_EXCHANGE else [user]
+
+    def is_deleted_with(self, resource: Resource, version: Version) -> Iterable[Key]:
+        user, exchange = self.needs(resource)
+        return [user, exchange] if version >= Since.TOPIC_PERMISSION_GOES_WITH_EXCHANGE else [user]
+
+    def user_of(self, key: Key) -> str:
+        return split_name(key.name)[0]
+
     def name_in_scope(self, resource: Resource) -> tuple[str, str]:
-        return self.section, split_name(resource.key.name)[0]
+        return self.section, self.user_of(resource.key)
 
     def describe(self, resource: Resource) -> str:
         user, exchange = split_name(resource.key.name)

@@ -1,4 +1,5 @@
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row
+from rabbit_setup._kinds.parameter import PLUGIN_OF_COMPONENT, UPSTREAM
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Attributes, Key, Resource
 
@@ -31,6 +32,10 @@ class PolicyKind(Kind):
 
     def to_definitions(self, resource: Resource) -> Definitions:
         yield self.section, {"vhost": resource.key.vhost, "name": resource.key.name, **_body(resource)}
+
+    def plugin_for(self, resource: Resource) -> str | None:
+        is_federated = any(key.startswith(UPSTREAM) for key in resource["definition"])
+        return PLUGIN_OF_COMPONENT[UPSTREAM] if is_federated else None
 
     def is_brokers_own(self, live: Resource) -> bool:
         return live.key.name.startswith(MOVE_PREFIX) or super().is_brokers_own(live)

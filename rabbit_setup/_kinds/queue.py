@@ -34,7 +34,9 @@ class QueueKind(Kind):
     section = endpoint = "queues"
     list_query = "disable_stats=true&columns=name,vhost,type,durable,auto_delete,exclusive,arguments"
     write_tag = "management"
-    is_immutable = True
+    is_immutable = is_destination = True
+    is_overwritten_by_import = False
+    onward_setting = "dead-letter-exchange"
     defaults: Attributes = {"durable": True, "auto_delete": False, "arguments": {}}
 
     def from_wire(self, connection: str, row: Row) -> Resource:
@@ -65,7 +67,7 @@ class QueueKind(Kind):
         yield self.section, {"vhost": resource.key.vhost, "name": resource.key.name, **request.body}
 
     def rights_to_create(self, resource: Resource) -> Iterable[tuple[str, str]]:
-        return rights_to_declare(resource, "x-dead-letter-exchange")
+        return rights_to_declare(resource, f"x-{self.onward_setting}")
 
     def is_brokers_own(self, live: Resource) -> bool:
         is_exclusive = bool(live.facts.get("exclusive"))

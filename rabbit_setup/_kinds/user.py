@@ -2,6 +2,7 @@ import base64
 import binascii
 import hashlib
 import hmac
+from collections.abc import Collection
 
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row, limit_requests, tag_list
 from rabbit_setup._model.resource import Attributes, Key, Resource
@@ -41,6 +42,7 @@ class UserKind(Kind):
     section = endpoint = "users"
     in_vhost = lists_by_vhost = False
     read_tag = "administrator"
+    holds_secrets = keeps_omitted = True
     defaults: Attributes = {
         "password_hash": Secret(""),
         "hashing_algorithm": DEFAULT_ALGORITHM,
@@ -96,6 +98,15 @@ class UserKind(Kind):
             return [put, *limits]
         # The PUT goes last: it may change the login that sends these requests.
         return [*limits, put] if differs - {"limits"} else limits
+
+    def needed_for_update(self, wanted: Resource, changed: Collection[str]) -> Attributes:
+        """A password that stays is left out, so that it need not be at hand or in a variable."""
+        if any(name.startswith(("password", "hashing")) for name in changed):
+            return wanted.attributes
+        return {name: wanted[name] for name in ("tags", "limits") if name in wanted.attributes}
+
+    def user_of(self, key: Key) -> str:
+        return key.name
 
     def to_definitions(self, resource: Resource) -> Definitions:
         attributes = dict(resource.attributes)

@@ -10,6 +10,7 @@ class VhostKind(Kind):
     order = 10
     section = endpoint = "vhosts"
     in_vhost = lists_by_vhost = False
+    keeps_omitted = True
     list_query = "disable_stats=true"
     defaults: Attributes = {
         "description": "",
