@@ -28,7 +28,7 @@ class DeniedError(BrokerError):
     """The broker said no to one request or message."""
 
 
-class NotFoundError(DeniedError):
+class NoSuchObjectError(DeniedError):
     pass
 
 
@@ -52,7 +52,7 @@ class TooLargeError(DeniedError):
     pass
 
 
-_BY_REPLY_CODE = {403: AccessRefusedError, 404: NotFoundError, 405: LockedError}
+_BY_REPLY_CODE = {403: AccessRefusedError, 404: NoSuchObjectError, 405: LockedError}
 
 
 def denial(reply_code: int, reply_text: str) -> DeniedError:

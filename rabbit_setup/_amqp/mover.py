@@ -10,7 +10,7 @@ from enum import Enum
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
-from rabbit_setup._amqp.reader import WINDOW, Reader
+from rabbit_setup._amqp.reader import WINDOW, QueueReader
 from rabbit_setup._amqp.sender import Batch, Sender
 from rabbit_setup._model.errors import BrokerError
 
@@ -73,7 +73,7 @@ def move(
                 count = min(count, limit - mover.tally.seen)
             if count <= 0:
                 break
-            with Reader(connection, queue, count, window=window, goes_first=goes_first) as reader:
+            with QueueReader(connection, queue, count, window=window, goes_first=goes_first) as reader:
                 mover.run(reader)
             if keeps:
                 break
@@ -98,7 +98,7 @@ class _Mover:
         self._in_flight: deque[tuple[list[int], Batch]] = deque()
         self._error: BrokerError | None = None
 
-    def run(self, reader: Reader) -> None:
+    def run(self, reader: QueueReader) -> None:
         try:
             while not (reader.is_finished or self.is_stopped):
                 deliveries = reader.take(self._batch_size, wait=not self._in_flight)
@@ -112,7 +112,7 @@ class _Mover:
         if self._error:
             raise self._error
 
-    def _send(self, reader: Reader, deliveries: list[Delivery]) -> None:
+    def _send(self, reader: QueueReader, deliveries: list[Delivery]) -> None:
         tags, copies = [], []
         for delivery in deliveries:
             verdict = self._decide(delivery)
@@ -133,7 +133,7 @@ class _Mover:
             self._next_send = time.monotonic() + len(copies) / self._rate
         self._in_flight.append((tags, self.sender.send(copies)))
 
-    def _settle_oldest(self, reader: Reader) -> None:
+    def _settle_oldest(self, reader: QueueReader) -> None:
         tags, batch = self._in_flight.popleft()
         outcomes = batch.outcomes()
         confirmed = [tag for tag, outcome in zip(tags, outcomes, strict=True) if outcome is None]

@@ -20,7 +20,7 @@ _GLANCE_SECONDS = 0.02
 _ACK_GRACE_SECONDS = 0.25
 
 
-class Reader:
+class QueueReader:
     """One consumer, which keeps the order, on a connection of its own. For one thread.
 
     With a `window`, every message must be acked for more to come, and the broker is never allowed to send

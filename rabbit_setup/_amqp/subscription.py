@@ -9,7 +9,7 @@ from typing import Any
 
 from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
-from rabbit_setup._amqp.errors import NotFoundError
+from rabbit_setup._amqp.errors import NoSuchObjectError
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._model.text import quoted
 
@@ -32,7 +32,7 @@ class Subscription:
         self._unsettled: dict[int, float] = {}  # when each tag came, oldest first
         self._acks: deque[int] = deque()
         self._is_flush_due = False
-        self._cancellation: NotFoundError | None = None
+        self._cancellation: NoSuchObjectError | None = None
         self.timed_out_after: float | None = None
         """If a consumer timeout may have ended it: how long we had held the oldest message by then."""
         self._channel = Channel(connection, self._on_delivery)
@@ -140,7 +140,7 @@ class Subscription:
 
     def _on_cancel(self, _: object) -> None:
         self._note_timeout()  # RabbitMQ 4.3 cancels, where earlier versions close the channel
-        self._cancellation = NotFoundError(
+        self._cancellation = NoSuchObjectError(
             f"The broker cancelled the consumer of {quoted(self.queue)}. "
             "The queue may have been deleted, or a message held past the consumer timeout."
         )

@@ -7,7 +7,7 @@ from typing import Self
 from rabbit_setup._apply.applying import apply_plan
 from rabbit_setup._management.session import Session
 from rabbit_setup._management.target import DEFAULT_TIMEOUT, resolve
-from rabbit_setup._model.connection import HEADER_PREFIX, Connection
+from rabbit_setup._model.connection import HEADER_PREFIX, ConnectionSettings
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Topology
@@ -40,7 +40,7 @@ class Broker:
         login |= {HEADER_PREFIX + name: value for name, value in (headers or {}).items()}
         files = {"ca_file": ca_file, "cert_file": cert_file, "key_file": key_file}
         given = {key: os.fspath(value) for key, value in {**login, **files}.items() if value is not None}
-        self._session = Session(resolve(Connection(), given, timeout))
+        self._session = Session(resolve(ConnectionSettings(), given, timeout))
 
     def __enter__(self) -> Self:
         return self

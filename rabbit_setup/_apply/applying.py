@@ -5,17 +5,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from rabbit_setup._apply.executor import Executor
-from rabbit_setup._management.journal import Journal, UndoneError
+from rabbit_setup._management.journal import Journal, RolledBackError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.errors import BrokerError, PartialApplyError, RefusedError, UsageError
 from rabbit_setup._model.plan import Changeset, Progress, no_progress
 from rabbit_setup._plan.assessing import assess, lasting_obstacles, present_obstacles
 from rabbit_setup._plan.consent import Consent
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.plans import Plan
 from rabbit_setup._plan.shorthand_diff import shorthand_changes
 from rabbit_setup._plan.staleness import check_is_same_cluster, refreshed
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._scope.check import plan_trespasses
 
 
@@ -30,9 +30,9 @@ class Attempt:
 def checked(plan: Plan, sessions: Mapping[str, Session]) -> Changeset:
     """The plan as its brokers are now, with today's hazards added. It may refuse."""
     with _closing_amqp(sessions):
-        outcomes = _check(plan, sessions)
-    lines = {key: fields for o in outcomes.values() for key, fields in shorthand_changes(o).items()}
-    return replace(_with_steps(plan._changeset, outcomes), shorthands=lines)
+        transitions = _check(plan, sessions)
+    lines = {key: fields for o in transitions.values() for key, fields in shorthand_changes(o).items()}
+    return replace(_with_steps(plan._changeset, transitions), shorthands=lines)
 
 
 def apply_plan(
@@ -45,20 +45,22 @@ def apply_plan(
 ) -> Journal:
     attempt = attempt or Attempt()
     with _closing_amqp(sessions), ExitStack() as locks:
-        outcomes = _check(plan, sessions)
-        changeset = attempt.changeset = _with_steps(plan._changeset, outcomes)
+        transitions = _check(plan, sessions)
+        changeset = attempt.changeset = _with_steps(plan._changeset, transitions)
         consent.check(changeset)
         journal = attempt.journal = Journal(len(changeset.steps), progress)
-        executors = {name: Executor(sessions[name], o, consent, journal) for name, o in outcomes.items()}
+        executors = {name: Executor(sessions[name], o, consent, journal) for name, o in transitions.items()}
         try:
             for executor in executors.values():
                 locks.callback(executor.replacer.release)
                 executor.replacer.prepare(wait)
-        except UndoneError as error:
+        except RolledBackError as error:
             raise RefusedError(f"{error} Nothing was written.") from None
         if wait:
             # Queues fill while their consumers leave.
-            again = {name: assess(sessions[name], o.snapshot, o.steps, None) for name, o in outcomes.items()}
+            again = {
+                name: assess(sessions[name], o.snapshot, o.steps, None) for name, o in transitions.items()
+            }
             attempt.changeset = _with_steps(changeset, again)
             consent.check(attempt.changeset)
         for name, executor in executors.items():
@@ -92,8 +94,8 @@ def _closing_amqp(sessions: Mapping[str, Session]) -> Iterator[None]:
             session.close_amqp()
 
 
-def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, Outcome]:
-    planned, outcomes = plan._changeset, {}
+def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, Transition]:
+    planned, transitions = plan._changeset, {}
     if not planned.clusters:
         raise UsageError("A comparison of two topologies cannot be applied. Plan against the broker.")
     _refuse_for([found for found in planned.diagnostics if found.severity == "error"])
@@ -103,17 +105,21 @@ def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, Outcome]:
         cleanup = [part for part in planned.cleanup if part.key.connection == name] if plan._scope else []
         snapshot = session.snapshot(({s.key.vhost for s in steps} | {r.key.vhost for r in cleanup}) - {""})
         check_is_same_cluster(mark, snapshot)
-        outcome = assess(session, snapshot, refreshed(steps, snapshot, plan._is_unchanged), None)
+        transition = assess(session, snapshot, refreshed(steps, snapshot, plan._is_unchanged), None)
         _refuse_for(
-            plan_trespasses(plan._scope, outcome.steps, snapshot.resources, outcome.after.resources, cleanup)
+            plan_trespasses(
+                plan._scope, transition.steps, snapshot.resources, transition.after.resources, cleanup
+            )
         )
-        _refuse_for([*lasting_obstacles(session, outcome), *present_obstacles(session, outcome)])
-        outcomes[name] = outcome
-    return outcomes
+        _refuse_for([*lasting_obstacles(session, transition), *present_obstacles(session, transition)])
+        transitions[name] = transition
+    return transitions
 
 
-def _with_steps(changeset: Changeset, outcomes: Mapping[str, Outcome]) -> Changeset:
-    return replace(changeset, steps=tuple(step for outcome in outcomes.values() for step in outcome.steps))
+def _with_steps(changeset: Changeset, transitions: Mapping[str, Transition]) -> Changeset:
+    return replace(
+        changeset, steps=tuple(step for transition in transitions.values() for step in transition.steps)
+    )
 
 
 def _refuse_for(errors: list[Diagnostic]) -> None:

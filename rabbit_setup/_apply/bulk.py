@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.base import Request
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.journal import Journal
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Step
@@ -17,7 +17,7 @@ _WORTHWHILE = 50
 _BATCH = 500
 
 
-def import_creates(client: Client, cluster: Cluster, steps: Sequence[Step], journal: Journal) -> None:
+def import_creates(client: ApiClient, cluster: Cluster, steps: Sequence[Step], journal: Journal) -> None:
     """`steps` are of one kind and independent. What is not marked done is left to be written singly.
 
     An import names only one of its errors, and passes over some objects in silence; the read-back sees those.

@@ -7,7 +7,7 @@ from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._management.counts import prove_empty
 from rabbit_setup._management.deleting import delete_queue
-from rabbit_setup._management.journal import Journal, UndoneError, delete
+from rabbit_setup._management.journal import Journal, RolledBackError, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.resource import Key
 from rabbit_setup._plan.dependents import Dependents
@@ -27,7 +27,7 @@ def clean_up(session: Session, retired: Collection[Key], edited: Collection[Key]
         if counts[queue.key].is_proved_empty:
             try:
                 delete_queue(session, queue)
-            except UndoneError:
+            except RolledBackError:
                 continue
             journal.cleaned.append(live.pop(queue.key).key)
 

@@ -18,7 +18,7 @@ from rabbit_setup._management.failures import (
     RejectedError,
     UnreachableError,
 )
-from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, UndoneError, create, delete
+from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, RolledBackError, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Rename, Step
@@ -28,32 +28,32 @@ from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.obstacles import outlives_deletion
 from rabbit_setup._plan.order import Phase, Stage, stages
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import SWAPPED_TOGETHER
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._transfers.replace.replacer import Replacer
 
 _log = logging.getLogger(__name__)
 
 
 class Executor:
-    def __init__(self, session: Session, outcome: Outcome, consent: Consent, journal: Journal) -> None:
+    def __init__(self, session: Session, transition: Transition, consent: Consent, journal: Journal) -> None:
         self._session = session
         self._client = session.client
-        self._outcome = outcome
+        self._transition = transition
         self._consent = consent
         self._journal = journal
-        self.replacer = Replacer(session, outcome, consent, journal)
+        self.replacer = Replacer(session, transition, consent, journal)
 
     def run(self, retired: Collection[Key], renames: Sequence[Rename]) -> None:
         """Failures are in the journal. Raises only where no one step is to blame."""
-        ordered = stages(self._outcome)
+        ordered = stages(self._transition)
         building = [stage for stage in ordered if stage.phase < Phase.DELETE]
         deleting = [stage for stage in ordered if stage.phase is Phase.DELETE]
         renaming = None
         if renames:
             from rabbit_setup._transfers.renaming import Renaming  # with pika, which most runs never need
 
-            renaming = Renaming(self._session, renames, self._outcome, self._journal)
+            renaming = Renaming(self._session, renames, self._transition, self._journal)
         # Messages are doubled while both the old and the new queue are bound, so renames come early.
         is_built = (
             all(self._build(stage) for stage in building if stage.phase < Phase.REPLACE_QUEUES)
@@ -73,7 +73,7 @@ class Executor:
         if renaming:
             renaming.delete_unused()
         if retired:
-            edited = {step.part_of or step.key for step in self._outcome.steps}
+            edited = {step.part_of or step.key for step in self._transition.steps}
             clean_up(self._session, retired, edited | olds, self._journal)
         for stage in ordered:
             if stage.phase is Phase.LOGIN and not self._change_login(stage):
@@ -86,7 +86,7 @@ class Executor:
         if stage.phase is Phase.SLOTS:
             return self._run_lanes(stage, self._refill_slot, 1)
         if stage.phase is not Phase.LADDER_SWITCHES:
-            import_creates(self._client, self._outcome.snapshot.cluster, stage.steps, self._journal)
+            import_creates(self._client, self._transition.snapshot.cluster, stage.steps, self._journal)
         return self._run_lanes(stage, self._make)
 
     def _run_lanes(self, stage: Stage, make: Callable[[Step], None], width: int = PARALLEL_WRITES) -> bool:
@@ -131,7 +131,7 @@ class Executor:
 
     def _refill_slot(self, step: Step) -> None:
         with self._journal.writing():
-            refill_slot(self._client, step.resource, self._outcome)
+            refill_slot(self._client, step.resource, self._transition)
 
     def _delete(self, deleting: list[Stage]) -> bool:
         # Replacements have made bindings anew since the last look, and a binding is deleted by its live key.
@@ -155,7 +155,7 @@ class Executor:
         finally:
             # An auto-delete exchange goes with its last binding, although nobody asked for that.
             unbound = [live[key] for key in doomed if key in self._journal.done and key in live]
-            vanished = Dependents(live, self._outcome.version).vanishing(unbound)
+            vanished = Dependents(live, self._transition.version).vanishing(unbound)
             create(self._client, [resource for resource in vanished if resource.key not in doomed])
         return True
 
@@ -163,7 +163,7 @@ class Executor:
         snapshot = self._session.snapshot([vhost.name])
         inside = Dependents(snapshot.resources, snapshot.cluster.version).of(vhost)
         if others := [r.key.address() for r in inside if outlives_deletion(r, snapshot)]:
-            raise UndoneError(f"It now holds {listed(others, 3)}, so it was not deleted.")
+            raise RolledBackError(f"It now holds {listed(others, 3)}, so it was not deleted.")
 
     def _read_back(self, steps: Sequence[Step], kept: Sequence[Resource] = ()) -> bool:
         self._journal.waiting("Reading the result back")

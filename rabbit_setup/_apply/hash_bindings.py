@@ -5,16 +5,16 @@ wanted one is made.
 """
 
 from rabbit_setup._kinds.binding import BINDING, slot_of, source_of
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.journal import create, delete
 from rabbit_setup._model.resource import Resource
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 
 
-def refill_slot(client: Client, binding: Resource, outcome: Outcome) -> None:
+def refill_slot(client: ApiClient, binding: Resource, transition: Transition) -> None:
     """Bring the bindings that share this one's entry to what the plan leaves."""
-    exchange_type = outcome.after.type_of(source_of(binding))
-    wanted = {other.key: other for other in outcome.in_slot_of(binding)}
+    exchange_type = transition.after.type_of(source_of(binding))
+    wanted = {other.key: other for other in transition.in_slot_of(binding)}
     rows = client.rows(*BINDING.path_between(binding))
     between = filter(None, (BINDING.from_wire(binding.key.connection, row) for row in rows))
     listed = [other for other in between if slot_of(other, exchange_type) == slot_of(binding, exchange_type)]
@@ -23,6 +23,6 @@ def refill_slot(client: Client, binding: Resource, outcome: Outcome) -> None:
     # The wanted one goes first: if the run is killed, the next must not find it listed and think all is well.
     delete(client, sorted(listed, key=lambda other: other.key not in wanted))
     # An auto-delete exchange goes with its last binding.
-    vanished = outcome.dependents.vanishing(listed)
-    restored = (outcome.after.resources[r.key] for r in vanished if outcome.stays(r.key))
+    vanished = transition.dependents.vanishing(listed)
+    restored = (transition.after.resources[r.key] for r in vanished if transition.stays(r.key))
     create(client, [*restored, *wanted.values()])

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
-from rabbit_setup._amqp.reader import Reader
+from rabbit_setup._amqp.reader import QueueReader
 from rabbit_setup._amqp.subscription import Subscription
 from rabbit_setup._errors.message import Parked, examine
 from rabbit_setup._errors.selection import Selection
@@ -95,7 +95,7 @@ def look(
         return
     source.require_safe_to_browse()
     # All are taken, however few are wanted: a quorum queue puts what returns behind what returned earlier.
-    with Reader(connection, source.key.name, total, window=None) as reader:
+    with QueueReader(connection, source.key.name, total, window=None) as reader:
         for delivery in reader:
             coverage.examined += 1
             if selection.takes(message := examine(delivery, source)):

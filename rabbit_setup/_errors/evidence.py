@@ -9,7 +9,7 @@ from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import deaths
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
 
@@ -45,7 +45,7 @@ def _doubt(source: Source, order: Order) -> str | None:
 def _dead_letter_ends(router: Router, queue: Key) -> Iterator[Key]:
     if deaths.DEAD_LETTER_EXCHANGE not in router.settings(queue):
         return
-    by_name = Message(queue.sibling("exchange", ""), queue.name)
+    by_name = RoutedMessage(queue.sibling("exchange", ""), queue.name)
     for message in (*deaths.arrivals(router, queue), by_name):
         if sent := deaths.dead_letter(router, queue, message, "rejected"):
             trace = router.trace(sent)

@@ -9,7 +9,7 @@ from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.frameworks import Failure, read_failure
 from rabbit_setup._errors.sources import Source
 from rabbit_setup._model.names import UNROUTABLE
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 
 UNKNOWN_CAUSE = "unknown"
 _LARGEST_SECONDS = 10**11  # past this, the publisher's timestamp is in some other unit
@@ -101,7 +101,9 @@ def _only_queue_at(failure: Failure, delivery: Delivery, source: Source) -> str 
     if failure.address is None:
         return None
     exchange, key = failure.address
-    trace = source.router.trace(Message(source.key.sibling("exchange", exchange), key, delivery.headers))
+    trace = source.router.trace(
+        RoutedMessage(source.key.sibling("exchange", exchange), key, delivery.headers)
+    )
     is_direct = all(hop.how != "alternate" for hop in trace.hops)
     queues = [queue.name for queue in (*trace.queues, *trace.possible_queues) if queue != source.key]
     return queues[0] if is_direct and len(queues) == 1 else None

@@ -8,7 +8,7 @@ from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._model.topology import Declared, Topology
 from rabbit_setup._model.version import NEWEST, version_option
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
 
@@ -35,7 +35,7 @@ def route(
     """Simulate a publish, with no broker. `vhost` is needed only if several have the exchange."""
     declared = topology._declared.narrowed(connection, vhost)
     router = router_for(declared, rabbitmq)
-    trace = router.trace(Message(locate(router, "exchange", exchange), routing_key, headers or {}))
+    trace = router.trace(RoutedMessage(locate(router, "exchange", exchange), routing_key, headers or {}))
     return Route(*(tuple(key.name for key in keys) for keys in (trace.queues, trace.possible_queues)))
 
 

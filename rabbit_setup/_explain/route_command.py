@@ -31,11 +31,11 @@ def command(
     """
     from rabbit_setup._explain.route import locate, router_for
     from rabbit_setup._explain.route_output import route_json, route_text
-    from rabbit_setup._routing.messages import Message
+    from rabbit_setup._routing.messages import RoutedMessage
 
     headers = {name: _typed(text) for name, text in pairs(header, "--header").items()}
     router = router_for(files.load(), rabbitmq)
-    trace = router.trace(Message(locate(router, "exchange", exchange), routing_key, headers))
+    trace = router.trace(RoutedMessage(locate(router, "exchange", exchange), routing_key, headers))
     if output_format == "json":
         print_json(route_json(router, trace))
     else:

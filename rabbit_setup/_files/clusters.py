@@ -7,7 +7,12 @@ from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds.parameter import GLOBAL_PARAMETER
 from rabbit_setup._kinds.user import USER, user_key
-from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, Connection, header_name_fault
+from rabbit_setup._model.connection import (
+    DEFAULT_CONNECTION,
+    HEADER_PREFIX,
+    ConnectionSettings,
+    header_name_fault,
+)
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin, Resource
 from rabbit_setup._model.secret import Secret
@@ -23,9 +28,9 @@ class Connections:
         self._declared = {
             name: self._read(name, body) for name, body in document.get("connections", {}).items()
         }
-        self.in_use: dict[str, Connection] = {}
+        self.in_use: dict[str, ConnectionSettings] = {}
 
-    def _read(self, name: str, body: LocatedMap) -> Connection:
+    def _read(self, name: str, body: LocatedMap) -> ConnectionSettings:
         for left, right in (("url", "host"), ("url", "port"), ("token", "password")):
             if left in body and right in body:
                 message = f"A connection has {left} or {right}, not both."
@@ -35,7 +40,9 @@ class Connections:
                 self._problems.error("invalid-value", body.spans["headers"], *fault)
         folders = {key: str(Path(body.spans[key].path).parent) for key in body if key.endswith("_file")}
         headers = {HEADER_PREFIX + header.lower(): value for header, value in body.get("headers", {}).items()}
-        return Connection(name, {key: body[key] for key in body if key != "headers"} | headers, folders)
+        return ConnectionSettings(
+            name, {key: body[key] for key in body if key != "headers"} | headers, folders
+        )
 
     def of(self, body: LocatedMap, span: Span) -> list[str]:
         """The connections that an entry names, or else the default one."""
@@ -60,7 +67,7 @@ class Connections:
         return self._use(next(iter(self._declared)) if len(self._declared) == 1 else DEFAULT_CONNECTION)
 
     def _use(self, name: str) -> str:
-        self.in_use[name] = self._declared.get(name) or Connection(name)
+        self.in_use[name] = self._declared.get(name) or ConnectionSettings(name)
         return name
 
 

@@ -77,7 +77,7 @@ def _pause(seconds: float, cause: str) -> None:
     time.sleep(seconds)
 
 
-class Client:
+class ApiClient:
     """Every request that we send is safe to repeat, so passing failures are retried."""
 
     def __init__(self, target: Target) -> None:

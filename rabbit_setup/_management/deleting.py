@@ -3,7 +3,7 @@
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE
 from rabbit_setup._management.failures import RejectedError
-from rabbit_setup._management.journal import UndoneError, delete
+from rabbit_setup._management.journal import RolledBackError, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Resource
@@ -13,7 +13,7 @@ from rabbit_setup._model.text import counted, quoted
 def delete_queue(
     session: Session, queue: Resource, *, may_lose: bool = False, may_drop: bool = False
 ) -> None:
-    """The last guard. Raises UndoneError, with the queue intact, if it is in use or not empty after all."""
+    """Raises RolledBackError, with the queue intact, if it is in use or not empty after all."""
     name = quoted(queue.key.name)
     if queue["type"] == CLASSIC or (may_lose and may_drop):
         # The broker's own conditions work on classic queues only.
@@ -25,7 +25,7 @@ def delete_queue(
         try:
             session.client.send(Request("DELETE", QUEUE.path(queue.key), query="&".join(conditions)))
         except RejectedError as error:
-            raise UndoneError(f"{name} was not deleted. {error}") from None
+            raise RolledBackError(f"{name} was not deleted. {error}") from None
         return
     from rabbit_setup._amqp import counts, requests
 
@@ -39,6 +39,8 @@ def delete_queue(
         return
     ready, consumers = counts.sure_counts(connection, queue.key.name)
     if (ready and not may_lose) or (consumers and not may_drop):
-        raise UndoneError(f"{name} now has {counted(ready, 'message')} and {counted(consumers, 'consumer')}.")
+        raise RolledBackError(
+            f"{name} now has {counted(ready, 'message')} and {counted(consumers, 'consumer')}."
+        )
     if (lost := requests.delete_queue(connection, queue.key.name)) and not may_lose:
         raise BrokerError(f"{counted(lost, 'message')} reached {name} as it was deleted, and went with it.")

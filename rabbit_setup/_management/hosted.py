@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import printable
 
 
-def require_rabbitmq(client: Client, overview: Mapping[str, Any]) -> None:
+def require_rabbitmq(client: ApiClient, overview: Mapping[str, Any]) -> None:
     """Others copy the API, but not the behaviour that a plan's guarantees rest on."""
     if "lavinmq_version" in overview:
         product = f"LavinMQ {overview['lavinmq_version']}"
@@ -19,6 +19,6 @@ def require_rabbitmq(client: Client, overview: Mapping[str, Any]) -> None:
     raise BrokerError(f"{client.target.url} is {printable(product[:80])}. Only RabbitMQ is supported.")
 
 
-def keeps_statistics(client: Client) -> bool:
+def keeps_statistics(client: ApiClient) -> bool:
     # The first contact cannot tell: it asks for no statistics, and this key then says so too.
     return not client.get("overview", query="columns=rabbitmq_version,disable_stats").get("disable_stats")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from rabbit_setup._generated.holding import stored_bindings
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Progress
 from rabbit_setup._model.resource import Key, Resource
@@ -17,7 +17,7 @@ PARALLEL_WRITES = 8
 _log = logging.getLogger(__name__)
 
 
-class UndoneError(BrokerError):
+class RolledBackError(BrokerError):
     """A change was given up. Every object, binding and message is as it was before it."""
 
 
@@ -50,17 +50,17 @@ class Journal:
 
     @contextmanager
     def writing(self, *harmless: type[Exception]) -> Iterator[None]:
-        """What happens inside counts as a write, unless it ends in an UndoneError or one of these."""
+        """What happens inside counts as a write, unless it ends in an RolledBackError or one of these."""
         try:
             yield
         except BaseException as error:
-            if not isinstance(error, (UndoneError, *harmless)):
+            if not isinstance(error, (RolledBackError, *harmless)):
                 self.written.set()
             raise
         self.written.set()
 
 
-def create(client: Client, resources: Iterable[Resource]) -> None:
+def create(client: ApiClient, resources: Iterable[Resource]) -> None:
     """Write objects in the order of their kinds."""
     levels = list(KINDS)
     for resource in sorted(resources, key=lambda resource: levels.index(resource.key.kind)):
@@ -68,7 +68,7 @@ def create(client: Client, resources: Iterable[Resource]) -> None:
             client.send(request)
 
 
-def delete(client: Client, resources: Iterable[Resource]) -> None:
+def delete(client: ApiClient, resources: Iterable[Resource]) -> None:
     for resource in resources:
         for stored in stored_bindings(resource) if resource.key.kind == "binding" else [resource]:
             for request in KINDS[stored.key.kind].delete(stored):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, Connection
+from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, ConnectionSettings
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._terminal.options import seconds
@@ -102,12 +102,14 @@ class BrokerOptions:
         return {"url": node.url, "amqp_url": f"amqp://127.0.0.1:{node.amqp_port}"} | given
 
     @contextmanager
-    def sessions(self, connections: Mapping[str, Connection] | None = None) -> "Iterator[dict[str, Session]]":
+    def sessions(
+        self, connections: Mapping[str, ConnectionSettings] | None = None
+    ) -> "Iterator[dict[str, Session]]":
         """A session for each of a topology's connections, by name. With no files, one named `default`."""
         from rabbit_setup._management.session import Session
         from rabbit_setup._management.target import resolve
 
-        connections = connections or {DEFAULT_CONNECTION: Connection()}
+        connections = connections or {DEFAULT_CONNECTION: ConnectionSettings()}
         overrides, timeout = self.overrides(), seconds(self.timeout, "--timeout")
         if not timeout:
             raise UsageError("--timeout must be above zero.")

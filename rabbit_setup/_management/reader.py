@@ -11,7 +11,7 @@ from rabbit_setup._kinds.base import Kind, Row
 from rabbit_setup._kinds.binding import BINDING, destination_of, source_of
 from rabbit_setup._kinds.parameter import CLUSTER_ID, GLOBAL_PARAMETER
 from rabbit_setup._kinds.vhost import VHOST
-from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._management.client import ApiClient, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError, not_the_api
 from rabbit_setup._management.hosted import require_rabbitmq
 from rabbit_setup._model.errors import BrokerError
@@ -23,7 +23,7 @@ from rabbit_setup._model.version import OLDEST, parse_version
 _FEW_VHOSTS = 4
 
 
-def read_cluster(client: Client) -> Cluster:
+def read_cluster(client: ApiClient) -> Cluster:
     """The first contact. Once it has passed, a 404 means "absent" and not "wrong address"."""
     try:
         overview, login = in_parallel(
@@ -51,7 +51,7 @@ def read_cluster(client: Client) -> Cluster:
     )
 
 
-def read_ports(client: Client) -> dict[str, int]:
+def read_ports(client: ApiClient) -> dict[str, int]:
     """By protocol. The broker tells only the monitoring and administrator tags."""
     overview = client.get("overview", query="columns=rabbitmq_version,node,listeners")
     # The listeners of the node that answered come last, and win.
@@ -59,7 +59,7 @@ def read_ports(client: Client) -> dict[str, int]:
     return {row["protocol"]: row["port"] for row in listeners}
 
 
-def read_plugins(client: Client) -> frozenset[str] | None:
+def read_plugins(client: ApiClient) -> frozenset[str] | None:
     """The enabled plugins and what they depend on, or None if the broker does not say."""
     try:
         nodes = client.rows("nodes", query="columns=name,applications,enabled_plugins")
@@ -69,14 +69,14 @@ def read_plugins(client: Client) -> frozenset[str] | None:
     return running.union(*(node.get("enabled_plugins", ()) for node in nodes)) if running else None
 
 
-def read_alarms(client: Client) -> list[str] | None:
+def read_alarms(client: ApiClient) -> list[str] | None:
     """Such as `memory on rabbit@a`. None if the broker does not say."""
     health = client.health("alarms")
     alarms = [printable(f"{a.get('resource')} on {a.get('node')}") for a in health.get("alarms", ())]
     return alarms if alarms or health.get("status") == "ok" else None
 
 
-def read_free_disk(client: Client) -> int | None:
+def read_free_disk(client: ApiClient) -> int | None:
     """The bytes that the fullest node can take before its alarm. None if the broker does not say."""
     try:
         nodes = client.rows("nodes", query="columns=name,disk_free,disk_free_limit")
@@ -89,17 +89,17 @@ def read_free_disk(client: Client) -> int | None:
     )
 
 
-def _vhost_rows(client: Client) -> list[dict[str, Any]]:
+def _vhost_rows(client: ApiClient) -> list[dict[str, Any]]:
     # A vhost that is deleted while the broker makes this list leaves a row with no name.
     return [row for row in client.rows(VHOST.endpoint, query=VHOST.list_query) if "name" in row]
 
 
-def list_vhosts(client: Client) -> list[str]:
+def list_vhosts(client: ApiClient) -> list[str]:
     """Those that the login can see. With the monitoring tag, that is more than it can enter."""
     return [row["name"] for row in _vhost_rows(client)]
 
 
-def closed_vhosts(client: Client, cluster: Cluster, vhosts: Collection[str]) -> list[str]:
+def closed_vhosts(client: ApiClient, cluster: Cluster, vhosts: Collection[str]) -> list[str]:
     """Those that exist, and in which the login has no permission."""
 
     def is_closed(vhost: str) -> bool:
@@ -113,7 +113,7 @@ def closed_vhosts(client: Client, cluster: Cluster, vhosts: Collection[str]) -> 
     return list(compress(names, in_parallel(is_closed, names)))
 
 
-def read_snapshot(client: Client, connection: str, cluster: Cluster, vhosts: Collection[str]) -> Snapshot:
+def read_snapshot(client: ApiClient, connection: str, cluster: Cluster, vhosts: Collection[str]) -> Snapshot:
     """All that the login may read at the cluster's level and in these vhosts, which need not exist."""
     try:
         return _read(client, connection, cluster, set(vhosts))
@@ -121,7 +121,7 @@ def read_snapshot(client: Client, connection: str, cluster: Cluster, vhosts: Col
         raise BrokerError(f"{client.target.url} sent a list that RabbitMQ would not ({error!r}).") from None
 
 
-def _read(client: Client, connection: str, cluster: Cluster, wanted: set[str]) -> Snapshot:
+def _read(client: ApiClient, connection: str, cluster: Cluster, wanted: set[str]) -> Snapshot:
     is_administrator = cluster.grants("administrator")
     vhost_rows = _vhost_rows(client)
     visible = {row["name"] for row in vhost_rows}
@@ -164,7 +164,9 @@ def _read(client: Client, connection: str, cluster: Cluster, wanted: set[str]) -
     )
 
 
-def _list(client: Client, cluster: Cluster, kind: Kind | None, path: tuple[str, ...]) -> list[dict[str, Any]]:
+def _list(
+    client: ApiClient, cluster: Cluster, kind: Kind | None, path: tuple[str, ...]
+) -> list[dict[str, Any]]:
     try:
         return client.rows(*path, query=kind.list_query if kind else "")
     except NotAllowedError:
@@ -178,7 +180,7 @@ def _no_access(cluster: Cluster, vhost: str) -> NotAllowedError:
     return NotAllowedError(f"{quoted(cluster.login)} has no permission in the vhost {quoted(vhost)}. {cure}")
 
 
-def _check_is_absent(client: Client, cluster: Cluster, vhost: str) -> None:
+def _check_is_absent(client: ApiClient, cluster: Cluster, vhost: str) -> None:
     try:
         client.rows("policies", vhost)
     except NotFoundError:

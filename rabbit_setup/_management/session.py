@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from rabbit_setup._kinds.providers import with_providers_marked
-from rabbit_setup._management.client import Client, in_parallel
+from rabbit_setup._management.client import ApiClient, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError
 from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot
 from rabbit_setup._management.target import Target
@@ -40,7 +40,7 @@ class Session:
     """`connection` is the name that the keys of its objects carry."""
 
     def __init__(self, target: Target, connection: str = DEFAULT_CONNECTION) -> None:
-        self.client = Client(target)
+        self.client = ApiClient(target)
         self.connection = connection
         self.clock = Clock()
         self._amqp: dict[str, Connection] = {}

@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from rabbit_setup._management.proxies import checked_headers
 from rabbit_setup._management.tokens import TokenCommand, checked_token
-from rabbit_setup._model.connection import HEADER_PREFIX, Connection
+from rabbit_setup._model.connection import HEADER_PREFIX, ConnectionSettings
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.text import listed, quoted
 
@@ -96,7 +96,7 @@ def _split(url: str, schemes: tuple[str, ...], what: str) -> SplitResult:
     return parts
 
 
-def _from_files(connection: Connection, replaced: set[str]) -> dict[str, str]:
+def _from_files(connection: ConnectionSettings, replaced: set[str]) -> dict[str, str]:
     settings = {}
     for key, secret in connection.settings.items():
         if key in replaced or (secret.value is None and key == "amqp_url"):
@@ -110,7 +110,9 @@ def _from_files(connection: Connection, replaced: set[str]) -> dict[str, str]:
     return settings
 
 
-def resolve(connection: Connection, overrides: Mapping[str, str], timeout: float = DEFAULT_TIMEOUT) -> Target:
+def resolve(
+    connection: ConnectionSettings, overrides: Mapping[str, str], timeout: float = DEFAULT_TIMEOUT
+) -> Target:
     """`overrides` has the file's keys. Its `url` replaces the whole connection; the others replace a part.
 
     It alone can give a `token_command`: files and saved plans come from pull requests.

@@ -13,7 +13,7 @@ _OWN_HEADERS = ("authorization", "content-length", "content-type", "transfer-enc
 
 
 @dataclass(frozen=True)
-class Connection:
+class ConnectionSettings:
     """Every value is a Secret, so that a variable may stay unset until the broker is needed."""
 
     name: str = DEFAULT_CONNECTION

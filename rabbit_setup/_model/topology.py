@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.located import Span
@@ -90,7 +90,7 @@ class Declared:
     """
 
     resources: Resources
-    connections: Mapping[str, Connection] = field(default_factory=dict)
+    connections: Mapping[str, ConnectionSettings] = field(default_factory=dict)
     """The connections in use."""
     root_scope: Scope = field(default_factory=Scope)
     scopes: Mapping[Key, Scope] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from subprocess import Popen
 
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
-from rabbit_setup._amqp.errors import AccessRefusedError, LockedError, NotFoundError
+from rabbit_setup._amqp.errors import AccessRefusedError, LockedError, NoSuchObjectError
 from rabbit_setup._amqp.requests import take_lock
 from rabbit_setup._management.counts import require_running
 from rabbit_setup._management.session import Session
@@ -108,7 +108,7 @@ class Scaler:
             else:
                 with self._session.open_amqp(queue.vhost, "scale") as other:
                     consumers = sure_counts(other, queue.name).consumers
-        except NotFoundError:
+        except NoSuchObjectError:
             consumers = 0
         except BrokerError:
             consumers = workers.max

@@ -17,8 +17,8 @@ from rabbit_setup._model.version import NEWEST
 from rabbit_setup._plan.changes import explained, finish_deletions
 from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.hazards import Assessment
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import sort_undeclared
 from rabbit_setup._routing.messages import route_message
 
@@ -40,20 +40,20 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
     unpruned, pruned = (sort_undeclared(new, snapshot, prune=prune) for prune in (False, True))
     queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
     everything = [*pruned.deletions, *_left_by_prune(old, new, {step.key for step in pruned.deletions})]
-    outcome = Outcome(snapshot, [*changes, *finish_deletions(everything, queues)])
-    steps = Assessment(Outcome(snapshot, explained(outcome, new))).assessed(None)
+    transition = Transition(snapshot, [*changes, *finish_deletions(everything, queues)])
+    steps = Assessment(Transition(snapshot, explained(transition, new))).assessed(None)
     # An object that stays can be a risk too, and the apply may not prune, or may own only a part.
     others: dict[Key, list[Hazard]] = defaultdict(list)
     for kept in (unpruned, pruned) if everything else ():
         deletions = finish_deletions(kept.deletions, kept.owned_queues)
-        steps_then = explained(Outcome(snapshot, [*changes, *deletions]), new)
-        for step in Assessment(Outcome(snapshot, steps_then)).assessed(None):
+        steps_then = explained(Transition(snapshot, [*changes, *deletions]), new)
+        for step in Assessment(Transition(snapshot, steps_then)).assessed(None):
             others[step.key] += step.hazards
     return Changeset(
         steps=tuple(_with_more(step, others[step.key]) for step in steps),
         cleanup=tuple(pruned.cleanup),
         renames=tuple(renames),
-        diagnostics=tuple(_lost_routes(old, outcome)),
+        diagnostics=tuple(_lost_routes(old, transition)),
         several_connections=old.has_several_connections or new.has_several_connections,
     )
 
@@ -82,12 +82,14 @@ def _with_more(step: Step, hazards: list[Hazard]) -> Step:
     return replace(step, hazards=(*step.hazards, *more.values())) if more else step
 
 
-def _lost_routes(old: Declared, outcome: Outcome) -> Iterator[Diagnostic]:
+def _lost_routes(old: Declared, transition: Transition) -> Iterator[Diagnostic]:
     """The keys under the old `routes` are what applications really publish."""
     for vhost in old.of_kind("vhost"):
         for route in old.setting(vhost.key, "routes", ()):
             message = route_message(vhost.key, route)
-            if lost := set(outcome.before.trace(message).queues) - set(outcome.after.reachable(message)):
+            if lost := set(transition.before.trace(message).queues) - set(
+                transition.after.reachable(message)
+            ):
                 harm = (
                     f"The key {quoted(message.routing_key)} on {quoted(route['exchange'])} "
                     f"no longer reaches {listed(quoted(queue.name) for queue in sorted(lost))}."

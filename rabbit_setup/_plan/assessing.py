@@ -24,17 +24,17 @@ from rabbit_setup._plan.changes import vhosts_granted_soon
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.hazards import Assessment
 from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import Applications, becomes_quorum
+from rabbit_setup._plan.transition import Transition
 
 _BYTES_BESIDE_A_BODY = 300
 
 
 def assess(
     session: Session, snapshot: Snapshot, steps: Sequence[Step], on_wait: Callable[[str], None] | None
-) -> Outcome:
+) -> Transition:
     """Without `on_wait`, no proof is waited for: the plan had one, and each delete makes its own."""
-    assessment = Assessment(Outcome(snapshot, steps))
+    assessment = Assessment(Transition(snapshot, steps))
     queues, to_prove = assessment.queues_to_count()
     count = partial(count_queues, without_amqp=vhosts_granted_soon(steps, snapshot))
     counts = count(session, queues)
@@ -42,7 +42,7 @@ def assess(
         counts |= prove_empty(session, to_prove, count, on_wait)
     else:
         counts |= {key: replace(c, sureness=Sureness.EXACT) for key, c in counts.items() if c.shows_nothing}
-    return Outcome(snapshot, assessment.assessed(counts, _applications(session, snapshot, steps, counts)))
+    return Transition(snapshot, assessment.assessed(counts, _applications(session, snapshot, steps, counts)))
 
 
 def _applications(
@@ -64,10 +64,10 @@ def _applications(
     return Applications(by_vhost, is_at_stake and has_relaxed_checks(session, snapshot))
 
 
-def with_users(session: Session, renames: Sequence[Rename], outcome: Outcome) -> list[Rename]:
+def with_users(session: Session, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
     """Each with who still uses its old queue."""
     olds = {rename.old for rename in renames}
-    parts = outcome.ladders.items() if olds else ()
+    parts = transition.ladders.items() if olds else ()
     ladders = {key: part.queue for key, part in parts if key.kind == "queue" and part.queue in olds}
     counts = count_queues(session, [*olds, *ladders])
 
@@ -89,25 +89,25 @@ def with_users(session: Session, renames: Sequence[Rename], outcome: Outcome) ->
     ]
 
 
-def lasting_obstacles(session: Session, outcome: Outcome) -> list[Diagnostic]:
+def lasting_obstacles(session: Session, transition: Transition) -> list[Diagnostic]:
     """Those that stand whoever applies the plan, and whenever."""
-    if _names_a_slash(outcome):
+    if _names_a_slash(transition):
         session.client.require_intact_slashes()
-    plugins = read_plugins(session.client) if any(map(plugin_for, outcome.steps)) else None
-    return [*broker_obstacles(outcome, plugins), *_unprovable(session, outcome)]
+    plugins = read_plugins(session.client) if any(map(plugin_for, transition.steps)) else None
+    return [*broker_obstacles(transition, plugins), *_unprovable(session, transition)]
 
 
-def _names_a_slash(outcome: Outcome) -> bool:
-    replaced = (step.key for step in outcome.steps if step.action == "replace")
-    restored = (resource.key for key in replaced for resource in outcome.dependents.of(key))
-    return any("/" in key.vhost + key.name for key in (*outcome.by_key, *restored))
+def _names_a_slash(transition: Transition) -> bool:
+    replaced = (step.key for step in transition.steps if step.action == "replace")
+    restored = (resource.key for key in replaced for resource in transition.dependents.of(key))
+    return any("/" in key.vhost + key.name for key in (*transition.by_key, *restored))
 
 
-def _unprovable(session: Session, outcome: Outcome) -> list[Diagnostic]:
+def _unprovable(session: Session, transition: Transition) -> list[Diagnostic]:
     """A move proves the old queue empty, and only statistics show what a quorum queue has handed out."""
     emptied = [
         step.key
-        for step in outcome.steps
+        for step in transition.steps
         if step.method == "move" and step.before and is_quorum(step.before) and must_delete_first(step)
     ]
     if not emptied or keeps_statistics(session.client):
@@ -120,10 +120,10 @@ def _unprovable(session: Session, outcome: Outcome) -> list[Diagnostic]:
     return [diagnose("no-statistics", None, message.format(key.address()), cure) for key in emptied]
 
 
-def present_obstacles(session: Session, outcome: Outcome) -> list[Diagnostic]:
+def present_obstacles(session: Session, transition: Transition) -> list[Diagnostic]:
     """Those of this login and this moment. They stop an apply, but not a plan."""
-    found = login_obstacles(outcome)
-    moves = [step for step in outcome.steps if step.method == "move"]
+    found = login_obstacles(transition)
+    moves = [step for step in transition.steps if step.method == "move"]
     if moves and (alarms := read_alarms(session.client)):
         message = f"The broker blocks publishers ({listed(alarms)}), so no message can be moved."
         found.append(diagnose("broker-alarm", None, message, "Clear the alarm, and apply again."))
@@ -132,7 +132,7 @@ def present_obstacles(session: Session, outcome: Outcome) -> list[Diagnostic]:
             diagnose("low-disk", None, shortage, "Free some disk, or let consumers drain the queues.")
         )
     # Holding queues that no message has entered yet are simply made again.
-    live, holding = outcome.snapshot.resources, [Holding(step.key) for step in moves]
+    live, holding = transition.snapshot.resources, [Holding(step.key) for step in moves]
     needed = [key for names in holding if names.backlog_binding.key in live for key in names.queues]
     needed += [step.key for step in moves if must_delete_first(step) and is_quorum(live[step.key])]
     for key in session.leaderless(needed):

@@ -17,9 +17,9 @@ from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.diff import step_for
 from rabbit_setup._plan.effects import with_effects
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import with_declarers
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import sort_undeclared
 
 _MASS_DELETE_ABOVE = 10
@@ -85,9 +85,9 @@ def plan_changes(
     )
 
 
-def explained(outcome: Outcome, declared: Declared) -> list[Step]:
+def explained(transition: Transition, declared: Declared) -> list[Step]:
     """The steps with what only the files can tell, which a saved plan then carries."""
-    return with_declarers(outcome.with_steps(with_effects(outcome, declared.resources)), declared)
+    return with_declarers(transition.with_steps(with_effects(transition, declared.resources)), declared)
 
 
 def _unset_variables(resource: Resource) -> tuple[str, ...]:

@@ -138,13 +138,15 @@ def _against_files(earlier: "Declared", declared: "Declared", scope: "TeamScope 
 
 
 def _save(changeset: "Changeset", declared: "Declared", broker: BrokerOptions, out: Path) -> None:
-    from rabbit_setup._model.connection import Connection
+    from rabbit_setup._model.connection import ConnectionSettings
     from rabbit_setup._plan.plans import Plan
 
     # What the command line replaced is not saved, and is given again to apply.
     replaced = broker.overrides().keys()
-    connections: dict[str, Connection | None] = {
-        name: Connection(name, {k: v for k, v in given.settings.items() if k not in replaced}, given.folders)
+    connections: dict[str, ConnectionSettings | None] = {
+        name: ConnectionSettings(
+            name, {k: v for k, v in given.settings.items() if k not in replaced}, given.folders
+        )
         if not replaced & {"url", "host", "port"}
         else None
         for name, given in declared.connections.items()

@@ -16,7 +16,7 @@ from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.changes import finish_deletions
 from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.effects import with_effects
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import belongs_to_login, sort_undeclared
 from rabbit_setup._routing.patterns import permits
 from rabbit_setup._routing.policies import POLICY_KINDS
@@ -24,11 +24,11 @@ from rabbit_setup._routing.policies import POLICY_KINDS
 _ADMINISTRATOR = "administrator"
 
 
-def strays(declared: Declared, outcome: Outcome, unmanaged: Collection[Key]) -> list[Stray]:
-    """`outcome` holds the pending changes. What acts is judged as if they were made."""
-    snapshot, after = outcome.snapshot, outcome.after.resources
+def strays(declared: Declared, transition: Transition, unmanaged: Collection[Key]) -> list[Stray]:
+    """`transition` holds the pending changes. What acts is judged as if they were made."""
+    snapshot, after = transition.snapshot, transition.after.resources
     pruned = finish_deletions(sort_undeclared(declared, snapshot, prune=True).deletions, ())
-    owned = {step.key: step for step in pruned if step.key not in outcome.by_key}
+    owned = {step.key: step for step in pruned if step.key not in transition.by_key}
     # The broker lists users and shovels for the whole cluster.
     elsewhere = (k for k in after if k.kind in ("user", "parameter") and k not in declared.resources)
     suspects = [
@@ -38,7 +38,7 @@ def strays(declared: Declared, outcome: Outcome, unmanaged: Collection[Key]) -> 
         if not belongs_to_login(key, snapshot.cluster.login)
     ]
     policies = [deletion(resource) for resource in suspects if resource.key.kind in POLICY_KINDS]
-    without = with_effects(Outcome(replace(snapshot, resources=after), policies), declared.resources)
+    without = with_effects(Transition(replace(snapshot, resources=after), policies), declared.resources)
     effects = {step.key: tuple(e for e in step.effects if e.is_declared) for step in without}
     actors = _Actors(declared, after)
     found = (

@@ -14,10 +14,10 @@ from rabbit_setup._plan.changes import ClusterPlan, plan_changes
 from rabbit_setup._plan.drift import strays
 from rabbit_setup._plan.effects import outdated_copies, with_effects
 from rabbit_setup._plan.order import in_order
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.planning import on_each_cluster, without_leader
 from rabbit_setup._plan.sandboxed import outside_links
 from rabbit_setup._plan.shorthand_diff import shorthand_changes
+from rabbit_setup._plan.transition import Transition
 
 
 def find_drift(
@@ -54,17 +54,17 @@ def _check_cluster(
     part = plan_changes(declared, snapshot, skipped, prune=False)
     # The permission that apply would grant its own login is no difference from the files.
     steps = [step for step in part.steps if step.action != "create" or step.key in declared.resources]
-    outcome = Outcome(snapshot, with_effects(Outcome(snapshot, steps), declared.resources))
-    found = strays(declared, outcome, part.unmanaged)
+    transition = Transition(snapshot, with_effects(Transition(snapshot, steps), declared.resources))
+    found = strays(declared, transition, part.unmanaged)
     reported = {stray.resource.key for stray in found}
-    part.steps = in_order(outcome)
-    part.shorthands = shorthand_changes(outcome)
+    part.steps = in_order(transition)
+    part.shorthands = shorthand_changes(transition)
     part.unmanaged = [key for key in part.unmanaged if key not in reported]
     part.diagnostics = in_file_order(
         [
             *(finding for finding in part.diagnostics if finding.rule != "missing-rights"),
             *without_leader(declared, snapshot, session),
-            *outdated_copies(outcome),
+            *outdated_copies(transition),
         ]
     )
     sections = tuple(kind.section for kind in KINDS.values() if kind.name in snapshot.unread)

@@ -12,28 +12,28 @@ from rabbit_setup._model.names import DEAD_LETTER_POLICY_PREFIX
 from rabbit_setup._model.plan import Effect, Field, Step
 from rabbit_setup._model.resource import Attributes, Key, Resource, same
 from rabbit_setup._model.text import listed, quoted
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.deaths import CRASH_SAFE, DEAD_LETTER_EXCHANGE, delivery_limit
 from rabbit_setup._routing.policies import POLICY_KINDS
 from rabbit_setup._routing.router import Router
 
 
-def with_effects(outcome: Outcome, declared: Collection[Key]) -> list[Step]:
+def with_effects(transition: Transition, declared: Collection[Key]) -> list[Step]:
     """The steps, each with the effects that it causes on queues and exchanges that exist and stay."""
-    vhosts = {step.key.vhost_key for step in outcome.steps if step.key.kind in POLICY_KINDS}
-    replaced = {step.key for step in outcome.steps if step.action == "replace"}
+    vhosts = {step.key.vhost_key for step in transition.steps if step.key.kind in POLICY_KINDS}
+    replaced = {step.key for step in transition.steps if step.action == "replace"}
     effects: dict[Key, list[Effect]] = defaultdict(list)
-    for key, resource in outcome.snapshot.resources.items() if vhosts or replaced else ():
+    for key, resource in transition.snapshot.resources.items() if vhosts or replaced else ():
         is_affected = key in replaced or (key.kind in ("queue", "exchange") and key.vhost_key in vhosts)
-        if is_affected and outcome.stays(key) and not KINDS[key.kind].is_brokers_own(resource):
-            for field in _differences(key, outcome):
-                effects[_cause(key, field, outcome)].append(Effect(key, field, key in declared))
-    return [replace(s, effects=tuple(effects[s.key])) if s.key in effects else s for s in outcome.steps]
+        if is_affected and transition.stays(key) and not KINDS[key.kind].is_brokers_own(resource):
+            for field in _differences(key, transition):
+                effects[_cause(key, field, transition)].append(Effect(key, field, key in declared))
+    return [replace(s, effects=tuple(effects[s.key])) if s.key in effects else s for s in transition.steps]
 
 
-def _differences(key: Key, outcome: Outcome) -> Iterator[Field]:
-    before, after = (_in_force(key, router) for router in (outcome.before, outcome.after))
-    own_fields = outcome.by_key[key].fields if key in outcome.by_key else ()
+def _differences(key: Key, transition: Transition) -> Iterator[Field]:
+    before, after = (_in_force(key, router) for router in (transition.before, transition.after))
+    own_fields = transition.by_key[key].fields if key in transition.by_key else ()
     shown = [(field.path[-1].removeprefix("x-"), field.before, field.after) for field in own_fields]
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name), after.get(name)
@@ -53,26 +53,26 @@ def _in_force(key: Key, router: Router) -> Attributes:
     return settings
 
 
-def _cause(key: Key, field: Field, outcome: Outcome) -> Key:
+def _cause(key: Key, field: Field, transition: Transition) -> Key:
     """The changed policy that gives the setting or gave it, else the object, else its changed policy."""
     winners = [
         policy
-        for router in (outcome.after, outcome.before)
+        for router in (transition.after, transition.before)
         for kind in POLICY_KINDS
-        if (policy := router.policies.winner(router.resources[key], kind)) and policy.key in outcome.by_key
+        if (policy := router.policies.winner(router.resources[key], kind)) and policy.key in transition.by_key
     ]
     with_key = [policy for policy in winners if field.path[0] in policy["definition"]]
     if with_key:
         return with_key[0].key
-    return key if key in outcome.by_key else winners[0].key
+    return key if key in transition.by_key else winners[0].key
 
 
-def outdated_copies(outcome: Outcome) -> Iterator[Diagnostic]:
+def outdated_copies(transition: Transition) -> Iterator[Diagnostic]:
     """`dead_letter_via: policy` copies the policy that it displaces, which other files may change."""
-    live = outcome.snapshot.resources
+    live = transition.snapshot.resources
     if not any(key.kind == "policy" and key.name.startswith(DEAD_LETTER_POLICY_PREFIX) for key in live):
         return
-    after = outcome.after
+    after = transition.after
     policies = {key: resource for key, resource in after.resources.items() if key.kind == "policy"}
     outdated: dict[tuple[str, str], list[Key]] = defaultdict(list)
     for key, (queue, role) in recognise(policies).items():

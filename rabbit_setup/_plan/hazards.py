@@ -12,9 +12,9 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._plan import access, consumers, interim, publishers, redeclare
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import Applications
 from rabbit_setup._plan.tightening import Tightening, tightenings
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing import limits
 from rabbit_setup._routing.deaths import dead_letter_target, delivery_limit
 from rabbit_setup._routing.policies import Policies
@@ -23,15 +23,15 @@ from rabbit_setup._routing.policies import Policies
 class Assessment:
     """Ask `queues_to_count`, count them, and give the counts to `assessed`."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self._outcome = outcome
-        self._replacements = outcome.snapshot.replacements
+    def __init__(self, transition: Transition) -> None:
+        self._transition = transition
+        self._replacements = transition.snapshot.replacements
         self._queue_steps = [
             step
-            for step in outcome.steps
+            for step in transition.steps
             if step.key.kind == "queue" and step.action in ("replace", "delete")
         ]
-        self._renames = [step for step in outcome.steps if step.renames]
+        self._renames = [step for step in transition.steps if step.renames]
 
     def queues_to_count(self) -> tuple[list[Key], list[Key]]:
         """Those whose counts matter; and those of them for which it matters whether they are empty."""
@@ -52,9 +52,9 @@ class Assessment:
         """
         known = defaultdict(lambda: NO_BROKER) if counts is None else counts
         applications = applications or Applications()
-        steps = [self._with_method(step, known, applications) for step in self._outcome.steps]
-        outcome = self._outcome.with_steps(steps)
-        return [self._assessed(step, outcome, known, applications) for step in steps]
+        steps = [self._with_method(step, known, applications) for step in self._transition.steps]
+        transition = self._transition.with_steps(steps)
+        return [self._assessed(step, transition, known, applications) for step in steps]
 
     def _with_method(self, step: Step, counts: Mapping[Key, Counts], applications: Applications) -> Step:
         if step.action != "replace":
@@ -68,7 +68,7 @@ class Assessment:
         )
 
     def _assessed(
-        self, step: Step, outcome: Outcome, counts: Mapping[Key, Counts], applications: Applications
+        self, step: Step, transition: Transition, counts: Mapping[Key, Counts], applications: Applications
     ) -> Step:
         if step.action == "create" and step.key.kind in ("queue", "exchange", "binding"):
             return step
@@ -76,21 +76,21 @@ class Assessment:
         found = [
             *self._of_queue(step, held, counts),
             *self._of_policy(step, counts),
-            *publishers.hazards(step, outcome),
-            *access.hazards(step, outcome),
+            *publishers.hazards(step, transition),
+            *access.hazards(step, transition),
             *consumers.hazards(step, held.consumers),
-            *redeclare.hazards(step, outcome, applications, held.consumers),
+            *redeclare.hazards(step, transition, applications, held.consumers),
         ]
         is_drained = step.method == "move" and held.messages != 0 and not step.resumes
         risk = self._interruption_risk(step.key) if is_drained else None
         notes = [
             *([f"It {risk}. A policy that names such an exchange keeps them."] if risk else ()),
             *(["A replacement is under way; apply finishes it."] if step.resumes else ()),
-            *(publishers.notes_on_bindings(step, outcome) if step.action == "replace" else ()),
-            *(publishers.notes_on_renaming(step.renames, outcome) if step.renames else ()),
-            *(() if found else publishers.notes(step, outcome)),
-            *consumers.notes(step, outcome.version),
-            *redeclare.notes(step, outcome, applications),
+            *(publishers.notes_on_bindings(step, transition) if step.action == "replace" else ()),
+            *(publishers.notes_on_renaming(step.renames, transition) if step.renames else ()),
+            *(() if found else publishers.notes(step, transition)),
+            *consumers.notes(step, transition.version),
+            *redeclare.notes(step, transition, applications),
         ]
         names = {hazard.name for hazard in found}
         return replace(
@@ -131,15 +131,15 @@ class Assessment:
                     MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order"
                 )
             meanwhile, at_last = (
-                limits.exceeded(settings, self._outcome.tightened(step.key, settings), held)
-                for settings in self._outcome.settings_ahead(step.key)
+                limits.exceeded(settings, self._transition.tightened(step.key, settings), held)
+                for settings in self._transition.settings_ahead(step.key)
             )
             if meanwhile or at_last:
                 whose = "" if at_last else ", from a policy that is pruned only afterwards,"
                 reason = f"the new {listed(at_last or meanwhile)}{whose} may discard what it holds"
                 yield Hazard(LOSES_MESSAGES, f"{reason}: it {held.in_words()}")
             elif held.consumers != 0:
-                yield from interim.hazards(step, self._outcome, self._policies_meanwhile)
+                yield from interim.hazards(step, self._transition, self._policies_meanwhile)
         elif must_delete_first(step):
             why = _why_not_carried(step.before, held) or "an earlier run began to replace it without them"
             yield Hazard(LOSES_MESSAGES, f"it {held.in_words()}, and messages cannot be carried over: {why}")
@@ -152,37 +152,43 @@ class Assessment:
 
     def _tightened(self, queue: Key) -> list[str]:
         return [
-            k for ahead in self._outcome.settings_ahead(queue) for k in self._outcome.tightened(queue, ahead)
+            k
+            for ahead in self._transition.settings_ahead(queue)
+            for k in self._transition.tightened(queue, ahead)
         ]
 
     def _rename_risk(self, old: Key, new: Key) -> str | None:
         """A length limit is none: a rename carries no more than there is room for."""
-        keys = (k for ahead in self._outcome.settings_ahead(new) for k in self._outcome.tightened(old, ahead))
+        keys = (
+            k
+            for ahead in self._transition.settings_ahead(new)
+            for k in self._transition.tightened(old, ahead)
+        )
         if shortened := [key for key in dict.fromkeys(keys) if key not in limits.LENGTH_LIMITS]:
             return f"the new {listed(shortened)} may discard what it holds"
         risk = self._interruption_risk(old)
         return risk and f"the old queue {risk}"
 
     def _interruption_risk(self, queue: Key) -> str | None:
-        before = self._outcome.before
+        before = self._transition.before
         return limits.interruption_risk(delivery_limit(before, queue), before.settings(queue))
 
     @cached_property
     def _policies_meanwhile(self) -> Policies:
-        return interim.policies_meanwhile(self._outcome)
+        return interim.policies_meanwhile(self._transition)
 
     @cached_property
     def _tightenings(self) -> dict[Key, list[Tightening]]:
-        return tightenings(self._outcome)
+        return tightenings(self._transition)
 
     @cached_property
     def _feeders(self) -> dict[Key, list[Key]]:
         """By deleted or replaced queue, the others that dead-letter to it through the default exchange."""
-        outcome, targets = self._outcome, {step.key for step in self._queue_steps}
+        transition, targets = self._transition, {step.key for step in self._queue_steps}
         found: dict[Key, list[Key]] = defaultdict(list)
-        for key in outcome.snapshot.resources if targets else ():
-            target = dead_letter_target(outcome.before, key) if key.kind == "queue" else None
-            if target and target in targets and outcome.stays(key):
+        for key in transition.snapshot.resources if targets else ():
+            target = dead_letter_target(transition.before, key) if key.kind == "queue" else None
+            if target and target in targets and transition.stays(key):
                 found[target].append(key)
         return found
 

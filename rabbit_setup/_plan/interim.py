@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, Hazard, Step
 from rabbit_setup._model.resource import Key, Resource
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies, aims_at, disqualifying_keys
 
 _DEAD_LETTERS = "dead-letter-exchange"
@@ -23,21 +23,21 @@ class Interim(NamedTuple):
     """The queues that they wait for."""
 
 
-def _old_queue(step: Step, outcome: Outcome) -> Resource:
-    marker = outcome.snapshot.replacements.get(step.key)
+def _old_queue(step: Step, transition: Transition) -> Resource:
+    marker = transition.snapshot.replacements.get(step.key)
     assert step.before
     return marker.was if marker else step.before
 
 
-def interim_policies(outcome: Outcome) -> dict[Key, Interim]:
+def interim_policies(transition: Transition) -> dict[Key, Interim]:
     found: dict[Key, Interim] = {}
-    for step in outcome.steps:
+    for step in transition.steps:
         if (step.key.kind, step.action) != ("queue", "replace"):
             continue
-        old = _old_queue(step, outcome)
-        for winner in filter(None, (outcome.before.policies.winner(old, kind) for kind in POLICY_KINDS)):
-            new = outcome.by_key[winner.key].after if winner.key in outcome.by_key else None
-            if new and aims_at(new, old) and (keys := disqualifying_keys(new, old, outcome.version)):
+        old = _old_queue(step, transition)
+        for winner in filter(None, (transition.before.policies.winner(old, kind) for kind in POLICY_KINDS)):
+            new = transition.by_key[winner.key].after if winner.key in transition.by_key else None
+            if new and aims_at(new, old) and (keys := disqualifying_keys(new, old, transition.version)):
                 policy, until = found.get(new.key) or Interim(new, [])
                 definition = {key: value for key, value in policy["definition"].items() if key not in keys}
                 policy = replace(policy, attributes={**policy.attributes, "definition": definition})
@@ -47,17 +47,17 @@ def interim_policies(outcome: Outcome) -> dict[Key, Interim]:
     return found
 
 
-def policies_meanwhile(outcome: Outcome) -> Policies:
+def policies_meanwhile(transition: Transition) -> Policies:
     """Those in force while queues are replaced."""
-    written = {s.key: s.after for s in outcome.steps if s.after and s.key.kind in POLICY_KINDS}
-    interim = {key: each.policy for key, each in interim_policies(outcome).items()}
-    return Policies({**outcome.snapshot.resources, **written, **interim}.values(), outcome.version)
+    written = {s.key: s.after for s in transition.steps if s.after and s.key.kind in POLICY_KINDS}
+    interim = {key: each.policy for key, each in interim_policies(transition).items()}
+    return Policies({**transition.snapshot.resources, **written, **interim}.values(), transition.version)
 
 
-def hazards(step: Step, outcome: Outcome, meanwhile: Policies) -> Iterator[Hazard]:
+def hazards(step: Step, transition: Transition, meanwhile: Policies) -> Iterator[Hazard]:
     """For a policy that turns away from the old queue altogether, as by its `apply_to`."""
-    old = _old_queue(step, outcome)
-    is_meant = all(_DEAD_LETTERS in side.settings(step.key) for side in (outcome.before, outcome.after))
+    old = _old_queue(step, transition)
+    is_meant = all(_DEAD_LETTERS in side.settings(step.key) for side in (transition.before, transition.after))
     if is_meant and _DEAD_LETTERS not in meanwhile.effective(old):
         reason = "its policy leaves the old queue first, which then discards what consumers reject"
         yield Hazard(

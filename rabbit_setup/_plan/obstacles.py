@@ -18,7 +18,7 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._plan import renames, rights
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.outcome import Outcome, resources_after
+from rabbit_setup._plan.transition import Transition, resources_after
 from rabbit_setup._plan.undeclared import belongs_to_login
 from rabbit_setup._routing import limits
 
@@ -48,11 +48,13 @@ def outlives_deletion(resource: Resource, snapshot: Snapshot) -> bool:
     return not (is_built_in or is_logins or is_providers(resource))
 
 
-def broker_obstacles(outcome: Outcome, plugins: Collection[str] | None) -> list[Diagnostic]:
+def broker_obstacles(transition: Transition, plugins: Collection[str] | None) -> list[Diagnostic]:
     """Those that stand whoever applies the plan. `plugins` is None if the broker does not say."""
-    found = [obstacle for step in outcome.steps for obstacle in _of_step(step, outcome.snapshot, plugins)]
+    found = [
+        obstacle for step in transition.steps for obstacle in _of_step(step, transition.snapshot, plugins)
+    ]
     checks = (_cascades, _overfull, _unfit_bindings, _queue_limits, _missing_ends, _locked, renames.obstacles)
-    return found + [obstacle for check in checks for obstacle in check(outcome)]
+    return found + [obstacle for check in checks for obstacle in check(transition)]
 
 
 def _of_step(step: Step, snapshot: Snapshot, plugins: Collection[str] | None) -> Iterator[Diagnostic]:
@@ -84,11 +86,11 @@ def _of_step(step: Step, snapshot: Snapshot, plugins: Collection[str] | None) ->
         )
 
 
-def _locked(outcome: Outcome) -> Iterator[Diagnostic]:
+def _locked(transition: Transition) -> Iterator[Diagnostic]:
     """What the management API refuses to every login."""
-    is_locked = outcome.snapshot.cluster.locks_operator_policies
+    is_locked = transition.snapshot.cluster.locks_operator_policies
     unlock = "have the provider set management.restrictions.operator_policy_changes.disabled to false"
-    for step in outcome.steps:
+    for step in transition.steps:
         # Its limits have an endpoint of their own, which is not locked.
         is_user = step.key.kind == "user" and (
             not step.after or any(f.path[0] != "limits" for f in step.fields)
@@ -99,8 +101,8 @@ def _locked(outcome: Outcome) -> Iterator[Diagnostic]:
         if is_locked and step.key.kind == "operator_policy":
             message = f"This broker locks operator policies, so {_what(step)} cannot be written."
             yield _error("not-changeable", step, message, f"Make it a policy, leave it out, or {unlock}.")
-    for step in _moves(outcome) if is_locked else ():
-        holding, policies = Holding(step.key), outcome.after.policies
+    for step in _moves(transition) if is_locked else ():
+        holding, policies = Holding(step.key), transition.after.policies
         if any(shield.key.kind == "operator_policy" for shield in holding.shields(policies)):
             names = listed(quoted(policy.key.name) for policy in holding.threats(policies, "operator_policy"))
             message = (
@@ -113,12 +115,12 @@ def _locked(outcome: Outcome) -> Iterator[Diagnostic]:
             yield _error("not-changeable", step, message, cure)
 
 
-def _cascades(outcome: Outcome) -> Iterator[Diagnostic]:
-    for step in (step for step in outcome.steps if step.action == "delete"):
+def _cascades(transition: Transition) -> Iterator[Diagnostic]:
+    for step in (step for step in transition.steps if step.action == "delete"):
         others = [
             r.key.address()
-            for r in outcome.dependents.of(step.key)
-            if outcome.stays(r.key) and outlives_deletion(r, outcome.snapshot)
+            for r in transition.dependents.of(step.key)
+            if transition.stays(r.key) and outlives_deletion(r, transition.snapshot)
         ]
         if others:
             message = (
@@ -129,23 +131,25 @@ def _cascades(outcome: Outcome) -> Iterator[Diagnostic]:
             )
 
 
-def _missing_ends(outcome: Outcome) -> Iterator[Diagnostic]:
+def _missing_ends(transition: Transition) -> Iterator[Diagnostic]:
     """An exchange that another run deleted, and has not put back, cannot be bound to."""
-    live = outcome.snapshot.resources
-    absent = {key for key in outcome.snapshot.replacements if live[key].is_absent} - outcome.by_key.keys()
-    for step in outcome.steps if absent else ():
+    live = transition.snapshot.resources
+    absent = {
+        key for key in transition.snapshot.replacements if live[key].is_absent
+    } - transition.by_key.keys()
+    for step in transition.steps if absent else ():
         for end in absent.intersection(KINDS[step.key.kind].needs(step.after) if step.after else ()):
             message = f"A replacement of {end.address()} is under way, and {_what(step)} needs it."
             yield _error("unfinished-replacement", step, message, "First apply the files that declare it.")
 
 
-def _moves(outcome: Outcome) -> list[Step]:
-    return [step for step in outcome.steps if step.method == "move"]
+def _moves(transition: Transition) -> list[Step]:
+    return [step for step in transition.steps if step.method == "move"]
 
 
-def _overfull(outcome: Outcome) -> Iterator[Diagnostic]:
-    for step in _moves(outcome):
-        settings, ready = outcome.after.settings(step.key), step.counts and step.counts.exactly_ready
+def _overfull(transition: Transition) -> Iterator[Diagnostic]:
+    for step in _moves(transition):
+        settings, ready = transition.after.settings(step.key), step.counts and step.counts.exactly_ready
         # Once the new queue stands, its consumers make room for the rest.
         if (
             must_delete_first(step)
@@ -160,19 +164,19 @@ def _overfull(outcome: Outcome) -> Iterator[Diagnostic]:
             yield _error("queue-too-full", step, message, cure)
 
 
-def _unfit_bindings(outcome: Outcome) -> Iterator[Diagnostic]:
+def _unfit_bindings(transition: Transition) -> Iterator[Diagnostic]:
     """The bindings that a replacement could not put back as they are."""
-    for step in (step for step in outcome.steps if step.action == "replace"):
-        for binding in outcome.dependents.bindings(step.key):
+    for step in (step for step in transition.steps if step.action == "replace"):
+        for binding in transition.dependents.bindings(step.key):
             is_source = source_of(binding) == step.key
             fault = _binding_fault(binding, step.resource["type"] if is_source else None)
-            if step.method == "move" and outcome.after.type_of(source_of(binding)) == LOCAL_RANDOM:
+            if step.method == "move" and transition.after.type_of(source_of(binding)) == LOCAL_RANDOM:
                 message = (
                     f"{quoted(binding['source'])} takes only classic queues, so it cannot feed the "
                     f"queue that holds the messages while {_what(step)} is replaced."
                 )
                 yield _error("not-changeable", step, message, "Remove that binding until it is replaced.")
-            if fault and outcome.stays(binding.key) and not binding.facts.get("internal"):
+            if fault and transition.stays(binding.key) and not binding.facts.get("internal"):
                 message = f"Replacing {_what(step)} cannot restore {binding.key.address()}: {fault}."
                 yield _error(
                     "not-changeable", step, message, "Remove that binding first, or prune it in this run."
@@ -195,9 +199,9 @@ def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
     return None
 
 
-def _queue_limits(outcome: Outcome) -> Iterator[Diagnostic]:
+def _queue_limits(transition: Transition) -> Iterator[Diagnostic]:
     """A move needs a lock and two holding queues, and queues are created before any is deleted."""
-    steps, snapshot = outcome.steps, outcome.snapshot
+    steps, snapshot = transition.steps, transition.snapshot
     extra: Counter[Key] = Counter()
     for step in steps:
         if step.key.kind == "queue":
@@ -216,18 +220,22 @@ def _queue_limits(outcome: Outcome) -> Iterator[Diagnostic]:
             yield diagnose("queue-limit", None, message, "Raise max-queues, or prune first.")
 
 
-def login_obstacles(outcome: Outcome) -> list[Diagnostic]:
+def login_obstacles(transition: Transition) -> list[Diagnostic]:
     """Those that another login or environment may not have. They stop an apply, but not a plan."""
-    steps = outcome.steps
-    return [*_missing_tags(outcome), *_missing_permissions(steps, outcome.snapshot), *_unset_secrets(steps)]
+    steps = transition.steps
+    return [
+        *_missing_tags(transition),
+        *_missing_permissions(steps, transition.snapshot),
+        *_unset_secrets(steps),
+    ]
 
 
-def _missing_tags(outcome: Outcome) -> Iterator[Diagnostic]:
-    cluster, steps = outcome.snapshot.cluster, outcome.steps
+def _missing_tags(transition: Transition) -> Iterator[Diagnostic]:
+    cluster, steps = transition.snapshot.cluster, transition.steps
     needs = [(step, KINDS[step.key.kind].write_tag, "change") for step in steps]
-    for step in _moves(outcome):
+    for step in _moves(transition):
         action = "keep policies off the holding queues of"
-        shields = Holding(step.key).shields(outcome.after.policies)
+        shields = Holding(step.key).shields(transition.after.policies)
         needs += [(step, KINDS[shield.key.kind].write_tag, action) for shield in shields]
     first = {(step.key.kind, tag): (step, tag, action) for step, tag, action in reversed(needs)}
     for step, tag, action in first.values():

@@ -12,7 +12,7 @@ from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Resource, canonical
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._plan import rights
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 
 _LEVELS = {name: level for level, name in enumerate(KINDS)}
 
@@ -53,8 +53,8 @@ def _route(step: Step) -> Hashable:
     return source_of(binding), binding["routing_key"], canonical(binding["arguments"])
 
 
-def _slot(binding: Resource, outcome: Outcome) -> Hashable:
-    return slot_of(binding, outcome.after.type_of(source_of(binding)))
+def _slot(binding: Resource, transition: Transition) -> Hashable:
+    return slot_of(binding, transition.after.type_of(source_of(binding)))
 
 
 def _waits_for_its_queue(binding: Resource, snapshot: Snapshot) -> bool:
@@ -70,32 +70,32 @@ def _turn(step: Step) -> tuple[bool, int]:
     return (True, priority) if step.action == "delete" else (False, -priority)
 
 
-def in_order(outcome: Outcome) -> list[Step]:
-    return [step for stage in stages(outcome) for step in stage.steps]
+def in_order(transition: Transition) -> list[Step]:
+    return [step for stage in stages(transition) for step in stage.steps]
 
 
-def stages(outcome: Outcome) -> list[Stage]:
-    steps = outcome.steps
+def stages(transition: Transition) -> list[Stage]:
+    steps = transition.steps
     generated = [step for step in steps if step.key.kind == "binding" and step.part_of and not step.goes_with]
     added, removed = ({_route(s) for s in generated if s.action == action} for action in ("create", "delete"))
     switched = added & removed
     unbound = (step.resource for step in steps if (step.key.kind, step.action) == ("binding", "delete"))
-    slots = {_slot(binding, outcome) for binding in unbound if outcome.in_slot_of(binding)}
+    slots = {_slot(binding, transition) for binding in unbound if transition.in_slot_of(binding)}
     lanes: dict[tuple[Phase, int, str], dict[Hashable, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in sorted(steps, key=_turn):
         kind = step.key.kind
         lane: Hashable = step.key.vhost if KINDS[kind].one_at_a_time else step.key
-        if kind == "binding" and step.after and _waits_for_its_queue(step.after, outcome.snapshot):
+        if kind == "binding" and step.after and _waits_for_its_queue(step.after, transition.snapshot):
             phase = Phase.FINISH
         elif kind == "binding" and step.part_of and switched and _route(step) in switched:
             phase, lane = Phase.LADDER_SWITCHES, _route(step)
-        elif kind == "binding" and slots and _slot(step.resource, outcome) in slots:
-            phase, lane = Phase.SLOTS, _slot(step.resource, outcome)
+        elif kind == "binding" and slots and _slot(step.resource, transition) in slots:
+            phase, lane = Phase.SLOTS, _slot(step.resource, transition)
         elif step.goes_with and step.goes_with.kind == "queue":
             # A queue stays bound until it is deleted, so that it misses nothing if it must stay after all.
             phase, kind, lane = Phase.DELETE, "queue", step.goes_with
         else:
-            phase = _phase(step, steps, outcome.snapshot)
+            phase = _phase(step, steps, transition.snapshot)
         if step.action == "replace":
             # Two exchanges may be bound to each other, and a queue and its ladder share messages.
             lane = step.key.vhost if kind == "exchange" else step.part_of or step.key

@@ -22,10 +22,10 @@ from rabbit_setup._plan.changes import ClusterPlan, explained, plan_changes, wit
 from rabbit_setup._plan.destroy import declared_at, plan_destruction
 from rabbit_setup._plan.effects import outdated_copies
 from rabbit_setup._plan.order import in_order
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.sandboxed import outside_links
 from rabbit_setup._plan.shorthand_diff import shorthand_changes
 from rabbit_setup._plan.staleness import mark_of
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import pruned_vhosts
 from rabbit_setup._scope.check import plan_trespasses
 from rabbit_setup._scope.team_scope import TeamScope
@@ -117,21 +117,23 @@ def _plan_cluster(
         part.diagnostics += without_leader(declared, snapshot, session)
 
     try:
-        steps = explained(Outcome(snapshot, part.steps), declared)
-        outcome = assess(session, snapshot, steps, lambda label: progress(label, 0, 0))
-        part.renames = with_users(session, part.renames, outcome)
+        steps = explained(Transition(snapshot, part.steps), declared)
+        transition = assess(session, snapshot, steps, lambda label: progress(label, 0, 0))
+        part.renames = with_users(session, part.renames, transition)
     finally:
         session.close_amqp()
-    part.steps = in_order(outcome)
-    part.shorthands = shorthand_changes(outcome)
+    part.steps = in_order(transition)
+    part.shorthands = shorthand_changes(transition)
     part.diagnostics += plan_trespasses(
-        goal.scope, outcome.steps, snapshot.resources, outcome.after.resources, part.cleanup
+        goal.scope, transition.steps, snapshot.resources, transition.after.resources, part.cleanup
     )
     part.diagnostics += (
-        () if goal.destroy else gaps_in_catches(declared, outcome.after.resources, outcome.version)
+        () if goal.destroy else gaps_in_catches(declared, transition.after.resources, transition.version)
     )
-    part.diagnostics += [*lasting_obstacles(session, outcome), *outdated_copies(outcome)]
-    part.diagnostics += [replace(found, severity="warning") for found in present_obstacles(session, outcome)]
+    part.diagnostics += [*lasting_obstacles(session, transition), *outdated_copies(transition)]
+    part.diagnostics += [
+        replace(found, severity="warning") for found in present_obstacles(session, transition)
+    ]
     return part, snapshot
 
 

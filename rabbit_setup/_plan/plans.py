@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import Diagnostic, has_errors
 from rabbit_setup._model.errors import RefusedError, UsageError
 from rabbit_setup._model.plan import Action, Changeset, Step
@@ -43,7 +43,7 @@ class Plan:
     def __init__(
         self,
         changeset: Changeset,
-        connections: Mapping[str, Connection | None] | None = None,
+        connections: Mapping[str, ConnectionSettings | None] | None = None,
         saved: "SavedPlan | None" = None,
         scope: TeamScope | None = None,
     ) -> None:
@@ -114,12 +114,12 @@ class Plan:
 def compare(old: Topology, new: Topology) -> Plan:
     """What applying `new`, with pruning, would do to a broker that equals `old`. It cannot be applied."""
     from rabbit_setup._plan.against import plan_against, snapshot_of
-    from rabbit_setup._plan.outcome import Outcome
     from rabbit_setup._plan.shorthand_diff import shorthand_changes
+    from rabbit_setup._plan.transition import Transition
 
     changeset = plan_against(old._declared, new._declared)
-    outcome = Outcome(snapshot_of(old._declared, new._declared), changeset.steps)
-    return Plan(replace(changeset, shorthands=shorthand_changes(outcome)))
+    transition = Transition(snapshot_of(old._declared, new._declared), changeset.steps)
+    return Plan(replace(changeset, shorthands=shorthand_changes(transition)))
 
 
 def load_plan(path: str | os.PathLike[str], *, variables: Mapping[str, str] | None = None) -> Plan:

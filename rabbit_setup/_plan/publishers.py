@@ -9,7 +9,7 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.version import Since
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.messages import examples, has_wildcard
 from rabbit_setup._routing.stranded import stranded_message
 
@@ -22,12 +22,12 @@ _ON_REBINDING = {
 }
 
 
-def hazards(step: Step, outcome: Outcome) -> Iterator[Hazard]:
-    return (Hazard(INTERRUPTS_PUBLISHERS, reason) for reason in _reasons(step, outcome))
+def hazards(step: Step, transition: Transition) -> Iterator[Hazard]:
+    return (Hazard(INTERRUPTS_PUBLISHERS, reason) for reason in _reasons(step, transition))
 
 
-def _reasons(step: Step, outcome: Outcome) -> Iterator[str]:
-    before, after = outcome.before, outcome.after
+def _reasons(step: Step, transition: Transition) -> Iterator[str]:
+    before, after = transition.before, transition.after
     match step.key.kind, step.action:
         case "exchange", "delete" if not step.part_of:
             yield "publishing to it will fail"
@@ -37,10 +37,10 @@ def _reasons(step: Step, outcome: Outcome) -> Iterator[str]:
             reread = (
                 before.bindings_from(step.key) if before.type_of(step.key) != after.type_of(step.key) else ()
             )
-            staying = (binding for binding in reread if outcome.stays(binding.key))
+            staying = (binding for binding in reread if transition.stays(binding.key))
             if lost := [binding for binding in staying if stranded_message(binding, before, after)]:
                 yield f"{listed(map(_key_of, lost))} will reach no queue"
-        case "binding", "delete" if outcome.in_slot_of(step.resource):
+        case "binding", "delete" if transition.in_slot_of(step.resource):
             name, exchange = (quoted(step.resource[end]) for end in ("destination", "source"))
             yield f"{name} must be unbound from {exchange} for a moment, when a publish may reach no queue"
             if before.type_of(source_of(step.resource)) == CONSISTENT_HASH:
@@ -52,40 +52,42 @@ def _reasons(step: Step, outcome: Outcome) -> Iterator[str]:
             yield f"{_key_of(step.resource)} may reach no queue"
 
 
-def notes(step: Step, outcome: Outcome) -> Iterator[str]:
+def notes(step: Step, transition: Transition) -> Iterator[str]:
     """For a removed binding whose key other queues still get."""
     if (step.key.kind, step.action) != ("binding", "delete") or step.part_of:
         return
     binding, queue = step.resource, destination_of(step.resource)
-    exchange_type = outcome.before.type_of(source_of(binding))
+    exchange_type = transition.before.type_of(source_of(binding))
     if _ON_REBINDING.get(str(exchange_type)) == _KEYS_MOVE:
         yield f"Afterwards, {_KEYS_MOVE.format(quoted(binding['source']))}."
     elif queue.kind == "queue" and not step.goes_with:
         messages = examples(binding, exchange_type)
-        if any(queue not in outcome.after.reachable(message) for message in messages):
+        if any(queue not in transition.after.reachable(message) for message in messages):
             yield f"{quoted(queue.name)} no longer gets {_key_of(binding)}."
 
 
-def notes_on_bindings(replacement: Step, outcome: Outcome) -> Iterator[str]:
-    bindings = outcome.dependents.bindings(replacement.key)
-    if kept := [b for b in bindings if outcome.stays(b.key) and not b.facts.get("internal")]:
+def notes_on_bindings(replacement: Step, transition: Transition) -> Iterator[str]:
+    bindings = transition.dependents.bindings(replacement.key)
+    if kept := [b for b in bindings if transition.stays(b.key) and not b.facts.get("internal")]:
         yield f"Keeps {counted(len(kept), 'binding')}: {listed(map(_route, kept), 10)}."
     for exchange in map(source_of, kept):
-        if effect := _ON_REBINDING.get(str(outcome.before.type_of(exchange))):
+        if effect := _ON_REBINDING.get(str(transition.before.type_of(exchange))):
             yield f"When it is bound again, {effect.format(quoted(exchange.name))}."
     if replacement.key.kind == "exchange":
         if dropped := [_route(binding) for binding in bindings if binding.facts.get("internal")]:
             yield f"Their clients must bind these again: {listed(dropped)}."
-        drops_them = outcome.version >= Since.TOPIC_PERMISSION_GOES_WITH_EXCHANGE
-        if drops_them and "topic_permission" in outcome.snapshot.unread:
+        drops_them = transition.version >= Since.TOPIC_PERMISSION_GOES_WITH_EXCHANGE
+        if drops_them and "topic_permission" in transition.snapshot.unread:
             yield "This login cannot see topic permissions; the broker drops any that name this exchange."
 
 
-def notes_on_renaming(old: Key, outcome: Outcome) -> Iterator[str]:
+def notes_on_renaming(old: Key, transition: Transition) -> Iterator[str]:
     bindings = (
-        b for b in outcome.dependents.bindings(old) if outcome.stays(b.key) and not b.facts.get("internal")
+        b
+        for b in transition.dependents.bindings(old)
+        if transition.stays(b.key) and not b.facts.get("internal")
     )
-    if moved := [_route(binding) for binding in bindings if binding.key not in outcome.ladders]:
+    if moved := [_route(binding) for binding in bindings if binding.key not in transition.ladders]:
         yield f"Takes over {counted(len(moved), 'binding')}: {listed(moved, 10)}."
 
 

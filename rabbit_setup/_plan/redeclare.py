@@ -18,7 +18,7 @@ from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._model.version import Since
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.patterns import compiled, exactly, permits
 from rabbit_setup._routing.policies import type_of
 
@@ -38,66 +38,68 @@ class Applications:
         return self.by_vhost.get(key.vhost, VhostClients())
 
 
-def with_declarers(outcome: Outcome, declared: Declared) -> list[Step]:
+def with_declarers(transition: Transition, declared: Declared) -> list[Step]:
     """The steps with what only the files know: who declares each object, and which are undeclared."""
     steps = []
-    for step in outcome.steps:
+    for step in transition.steps:
         if step.action == "replace" and declared.is_apps(step.key):
             step = replace(
                 step, app_declares="with its type" if declared.names_type(step.key) else "with no type"
             )
         elif step.key.kind == "vhost" and step.action == "update":
-            step = replace(step, hazards=(*step.hazards, *_of_new_default(step.key, outcome, declared)))
+            step = replace(step, hazards=(*step.hazards, *_of_new_default(step.key, transition, declared)))
         steps.append(step)
     return steps
 
 
-def _of_new_default(vhost: Key, outcome: Outcome, declared: Declared) -> Iterator[Hazard]:
-    old, new = outcome.default_types(vhost)
-    staying = (r for r in outcome.dependents.of(vhost) if r.key.kind == "queue" and outcome.stays(r.key))
+def _of_new_default(vhost: Key, transition: Transition, declared: Declared) -> Iterator[Hazard]:
+    old, new = transition.default_types(vhost)
+    staying = (
+        r for r in transition.dependents.of(vhost) if r.key.kind == "queue" and transition.stays(r.key)
+    )
     refused = [
         quoted(queue.key.name)
         for queue in (staying if old != new else ())
         if (queue.key not in declared.resources or declared.is_apps(queue.key))
         and not QUEUE.is_brokers_own(queue)
-        and type_of(outcome.after.resources[queue.key]) == old != type_by_default(queue.attributes, new)
+        and type_of(transition.after.resources[queue.key]) == old != type_by_default(queue.attributes, new)
     ]
     harm = "an application that declares one with no type will be refused"
     if refused:
         yield Hazard(
             BREAKS_REDECLARE, f"its default type becomes {new}, but {listed(refused)} will stay {old}: {harm}"
         )
-    elif old != new and outcome.snapshot.is_from_files:
+    elif old != new and transition.snapshot.is_from_files:
         yield Hazard(BREAKS_REDECLARE, f"it may have {old} queues that the files do not declare: {harm}")
 
 
 def hazards(
-    step: Step, outcome: Outcome, applications: Applications, consumers: int | None
+    step: Step, transition: Transition, applications: Applications, consumers: int | None
 ) -> Iterator[Hazard]:
-    if not (refusal := _refusal(step, outcome, applications)):
+    if not (refusal := _refusal(step, transition, applications)):
         return
     clients = [consumer.client for consumer in applications.in_vhost(step.key).of(step.key.name)]
     if step.app_declares:
-        who = _who_may_configure(step.key, clients or applications.in_vhost(step.key).connected, outcome)
+        who = _who_may_configure(step.key, clients or applications.in_vhost(step.key).connected, transition)
         now = f"; connected now: {named(who)}" if who else ""
         yield Hazard(
             BREAKS_REDECLARE, f"its application's old declaration will be refused for {refusal}{now}"
         )
     elif step.method == "move" and consumers != 0 and not step.part_of:
-        who = _who_may_configure(step.key, clients, outcome)
+        who = _who_may_configure(step.key, clients, transition)
         if who or consumers is None or len(clients) < consumers:
             whose = f"its consumers ({named(who)})" if who else "its consumers"
             reason = f"if it is swapped under {whose} and they declare it, they will be refused for {refusal}"
             yield Hazard(BREAKS_REDECLARE, reason, only_with=INTERRUPTS_CONSUMERS)
 
 
-def notes(step: Step, outcome: Outcome, applications: Applications) -> Iterator[str]:
+def notes(step: Step, transition: Transition, applications: Applications) -> Iterator[str]:
     if step.key.kind == "vhost":
-        yield from _on_order(step.key, outcome)
-    if not (refusal := _refusal(step, outcome, applications)) or step.part_of:
+        yield from _on_order(step.key, transition)
+    if not (refusal := _refusal(step, transition, applications)) or step.part_of:
         return
     if not step.app_declares:
-        who = _who_may_configure(step.key, applications.in_vhost(step.key).connected, outcome)
+        who = _who_may_configure(step.key, applications.in_vhost(step.key).connected, transition)
         users = listed(dict.fromkeys(quoted(client.user) for client in who))
         may = f" Connected users that may declare it: {users}." if users else ""
         yield (
@@ -107,12 +109,12 @@ def notes(step: Step, outcome: Outcome, applications: Applications) -> Iterator[
     yield from _by_policy_instead(step)
 
 
-def _refusal(step: Step, outcome: Outcome, applications: Applications) -> str:
+def _refusal(step: Step, transition: Transition, applications: Applications) -> str:
     """The fields for which the old declaration would be refused. Empty if it would be accepted."""
     if step.action != "replace" or not must_delete_first(step):
         return ""
-    fields = [difference for difference in step.fields if _is_checked(difference, step, outcome)]
-    if _is_type_accepted(step, outcome, applications):
+    fields = [difference for difference in step.fields if _is_checked(difference, step, transition)]
+    if _is_type_accepted(step, transition, applications):
         fields = [difference for difference in fields if difference.path != ("type",)]
     return listed(dict.fromkeys(_name(difference) for difference in fields))
 
@@ -121,12 +123,14 @@ def _name(difference: Field) -> str:
     return difference.path[1] if difference.path[1:] else f"its {difference.path[0]}"
 
 
-def _is_checked(difference: Field, step: Step, outcome: Outcome) -> bool:
+def _is_checked(difference: Field, step: Step, transition: Transition) -> bool:
     """The broker compares only the arguments that it defines."""
     if difference.path[0] != "arguments":
         return True
     name = difference.path[1]
-    return name == ALTERNATE if step.key.kind == "exchange" else bool(checked_argument(name, outcome.version))
+    return (
+        name == ALTERNATE if step.key.kind == "exchange" else bool(checked_argument(name, transition.version))
+    )
 
 
 def becomes_quorum(step: Step) -> bool:
@@ -139,24 +143,24 @@ def becomes_quorum(step: Step) -> bool:
     )
 
 
-def _is_type_accepted(step: Step, outcome: Outcome, applications: Applications) -> bool:
+def _is_type_accepted(step: Step, transition: Transition, applications: Applications) -> bool:
     """The broker does not show whether a client names the type. Only the files can say that it does not."""
     if step.key.kind != "queue":
         return False
-    default = outcome.default_types(step.key.vhost_key)[1]
+    default = transition.default_types(step.key.vhost_key)[1]
     if step.app_declares == "with no type" and type_of(step.resource) == default:
         return True
     # Relaxed checks accept `classic`. Where no default is set, older brokers do not fill that in.
-    has_default = outcome.after.resources[step.key.vhost_key].attributes.get("default_queue_type")
-    fills_in = has_default or outcome.version >= Since.TYPE_FILLED_IN
+    has_default = transition.after.resources[step.key.vhost_key].attributes.get("default_queue_type")
+    fills_in = has_default or transition.version >= Since.TYPE_FILLED_IN
     return applications.has_relaxed_checks and becomes_quorum(step) and bool(fills_in)
 
 
-def _who_may_configure(key: Key, clients: Sequence[Client], outcome: Outcome) -> list[Client]:
+def _who_may_configure(key: Key, clients: Sequence[Client], transition: Transition) -> list[Client]:
     """Where the login may not read permissions, anyone may."""
 
     def may(client: Client) -> bool:
-        permission = outcome.snapshot.resources.get(key.sibling("permission", client.user))
+        permission = transition.snapshot.resources.get(key.sibling("permission", client.user))
         pattern = permission["configure"] if permission else ".*"
         return compiled(pattern) is None or permits(pattern, key.name)
 
@@ -176,8 +180,8 @@ def _by_policy_instead(step: Step) -> Iterator[str]:
         yield f"A policy would need no replacement. In place of the arguments, add {json.dumps(policy)}."
 
 
-def _on_order(vhost: Key, outcome: Outcome) -> Iterator[str]:
-    if swaps := swaps_to_new_default(vhost, outcome):
+def _on_order(vhost: Key, transition: Transition) -> Iterator[str]:
+    if swaps := swaps_to_new_default(vhost, transition):
         yield "The default type changes just before the first queue is swapped, and not earlier."
         if len(swaps) > 1:
             yield (
@@ -188,10 +192,10 @@ def _on_order(vhost: Key, outcome: Outcome) -> Iterator[str]:
             yield f"{SWAPPED_TOGETHER} queues are swapped at a time, so these wait longest: {listed(later)}."
 
 
-def swaps_to_new_default(vhost: Key, outcome: Outcome) -> list[Step]:
+def swaps_to_new_default(vhost: Key, transition: Transition) -> list[Step]:
     """The queues that take their vhost's new default type in this run."""
-    old, new = outcome.default_types(vhost)
-    moves = (s for s in outcome.steps if old != new and s.action == "replace" and s.key.vhost_key == vhost)
+    old, new = transition.default_types(vhost)
+    moves = (s for s in transition.steps if old != new and s.action == "replace" and s.key.vhost_key == vhost)
     return [
         s
         for s in moves

@@ -14,7 +14,7 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.diff import compare
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.patterns import exactly, names_in
 
 
@@ -72,10 +72,10 @@ def without_old_rights(permission: Resource, rename: Rename) -> Resource:
     return replace(permission, attributes=patterns)
 
 
-def obstacles(outcome: Outcome) -> Iterator[Diagnostic]:
-    for step in outcome.steps:
+def obstacles(transition: Transition) -> Iterator[Diagnostic]:
+    for step in transition.steps:
         if step.renames and (
-            fault := _fault(step, outcome.snapshot.resources[step.renames], outcome.snapshot)
+            fault := _fault(step, transition.snapshot.resources[step.renames], transition.snapshot)
         ):
             message = f"{quoted(step.renames.name)} cannot be renamed to {quoted(step.key.name)}: {fault[0]}."
             origin = step.resource.origin

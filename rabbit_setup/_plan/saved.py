@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import MOVES_MESSAGES, Changeset, ClusterMark, Hazard, Rename, Step
 from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in
@@ -31,7 +31,7 @@ class SavedPlan:
     fingerprints: Mapping[Key, str]
     """Of the live objects that the steps change."""
     salt: str
-    connections: Mapping[str, Connection | None]
+    connections: Mapping[str, ConnectionSettings | None]
     """None where the address came from the command line, and must be given again."""
 
     def is_unchanged(self, step: Step, live: Resource | None) -> bool:
@@ -93,13 +93,13 @@ def _step_to_json(step: Step, salt: str) -> dict[str, Any]:
     }
 
 
-def _connection_to_json(connection: Connection) -> dict[str, Any]:
+def _connection_to_json(connection: ConnectionSettings) -> dict[str, Any]:
     where = f"the connection {printable(connection.name)}"
     settings = {key: _reference(secret, where) for key, secret in connection.settings.items()}
     return {"settings": settings, "folders": connection.folders}
 
 
-def dump(changeset: Changeset, connections: Mapping[str, Connection | None]) -> str:
+def dump(changeset: Changeset, connections: Mapping[str, ConnectionSettings | None]) -> str:
     salt = secrets.token_hex(16)
     document = {
         "format": FORMAT,
@@ -220,11 +220,11 @@ def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
     clusters = document["clusters"]
     if any(step.key.connection not in clusters for step in steps):
         raise _refusal("a step names a connection that it does not list")
-    connections: dict[str, Connection | None] = dict.fromkeys(clusters)
+    connections: dict[str, ConnectionSettings | None] = dict.fromkeys(clusters)
     for name, cluster in clusters.items():
         if saved := cluster["connection"]:
             settings = {key: read_secret(value) for key, value in saved["settings"].items()}
-            connections[name] = Connection(name, settings, saved["folders"])
+            connections[name] = ConnectionSettings(name, settings, saved["folders"])
     changeset = Changeset(
         steps=steps,
         cleanup=cleanup,

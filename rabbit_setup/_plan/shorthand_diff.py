@@ -7,20 +7,23 @@ from rabbit_setup._generated.folds import find_folds
 from rabbit_setup._model.plan import Field
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.version import NEWEST
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 
 _PERMISSION_WORDS = ("consume", "publish")
 
 
-def shorthand_changes(outcome: Outcome) -> dict[Key, tuple[Field, ...]]:
+def shorthand_changes(transition: Transition) -> dict[Key, tuple[Field, ...]]:
     """By queue, vhost or permission. One that no shorthand describes exactly is left out."""
-    hosts = {step.host for step in outcome.steps if step.host}
-    hosts |= {step.key for step in outcome.steps if step.key.kind == "permission" and step.after}
+    hosts = {step.host for step in transition.steps if step.host}
+    hosts |= {step.key for step in transition.steps if step.key.kind == "permission" and step.after}
     if not hosts:
         return {}
-    old, new = _shorthands(outcome.snapshot.resources, hosts), _shorthands(outcome.after.resources, hosts)
+    old, new = (
+        _shorthands(transition.snapshot.resources, hosts),
+        _shorthands(transition.after.resources, hosts),
+    )
     # These keep a shorthand, so one that cannot be read must not pass for one that goes.
-    keeping = {step.part_of for step in outcome.steps if step.shorthand}
+    keeping = {step.part_of for step in transition.steps if step.shorthand}
     changes = {}
     for host in hosts:
         was, now = old.get(host, {}), new.get(host, {})

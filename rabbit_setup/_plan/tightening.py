@@ -10,7 +10,7 @@ from rabbit_setup._model.resource import Attributes, Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._plan.interim import interim_policies
 from rabbit_setup._plan.order import in_order
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing import limits
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies, aims_at, type_of
 
@@ -34,32 +34,32 @@ class Tightening(NamedTuple):
         return None
 
 
-def tightenings(outcome: Outcome) -> dict[Key, list[Tightening]]:
+def tightenings(transition: Transition) -> dict[Key, list[Tightening]]:
     """By policy. The writes are played in their real order, since a limit bites as soon as it applies."""
-    vhosts = {step.key.vhost for step in outcome.steps if step.key.kind in POLICY_KINDS}
+    vhosts = {step.key.vhost for step in transition.steps if step.key.kind in POLICY_KINDS}
     queues: dict[str, list[Resource]] = defaultdict(list)
     state: dict[str, dict[Key, Resource]] = defaultdict(dict)
-    for key, resource in outcome.snapshot.resources.items() if vhosts else ():
-        if key.kind == "queue" and key.vhost in vhosts and outcome.stays(key):
+    for key, resource in transition.snapshot.resources.items() if vhosts else ():
+        if key.kind == "queue" and key.vhost in vhosts and transition.stays(key):
             queues[key.vhost].append(resource)
         elif key.kind in POLICY_KINDS:
             state[key.vhost][key] = resource
-    homes = {part: key for key in outcome.snapshot.replacements for part in Holding(key).queues}
+    homes = {part: key for key in transition.snapshot.replacements for part in Holding(key).queues}
     found: dict[Key, list[Tightening]] = defaultdict(list)
     latest: dict[Key, Attributes] = {}
-    interim = interim_policies(outcome)
-    for step in in_order(outcome) if queues else ():
+    interim = interim_policies(transition)
+    for step in in_order(transition) if queues else ():
         if step.key.kind not in POLICY_KINDS:
             continue
         step = replace(step, after=interim[step.key].policy) if step.key in interim else step
         policies = state[step.key.vhost]
         policies.pop(step.key, None)
         policies |= {step.key: step.after} if step.after else {}
-        now = Policies(policies.values(), outcome.version)
+        now = Policies(policies.values(), transition.version)
         for queue in queues[step.key.vhost]:
             if not any(policy and aims_at(policy, queue) for policy in (step.before, step.after)):
                 continue
-            before, after = outcome.before.settings(queue.key), now.effective(queue)
+            before, after = transition.before.settings(queue.key), now.effective(queue)
             is_tighter = limits.tightened(before, after) or limits.stops_keeping_dead_letters(before, after)
             if is_tighter and after != latest.get(queue.key):
                 only_refuses = limits.harmless_in_place(before, after, type_of(queue))

@@ -8,7 +8,7 @@ from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.queue import QUORUM
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.version import Since
-from rabbit_setup._routing.messages import Message, examples
+from rabbit_setup._routing.messages import RoutedMessage, examples
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router, Trace
 
@@ -29,7 +29,7 @@ class Death(NamedTuple):
     """None if the queue has no dead-letter exchange, and drops the message."""
 
 
-def dead_letter(router: Router, queue: Key, message: Message, reason: Reason) -> Message | None:
+def dead_letter(router: Router, queue: Key, message: RoutedMessage, reason: Reason) -> RoutedMessage | None:
     """The message as the queue publishes it again."""
     settings = router.settings(queue)
     if not isinstance(settings.get(DEAD_LETTER_EXCHANGE), str):
@@ -41,7 +41,7 @@ def dead_letter(router: Router, queue: Key, message: Message, reason: Reason) ->
     if DEAD_LETTER_KEY in settings:
         headers = {name: value for name, value in headers.items() if name not in ("CC", "BCC")}
     key = str(settings.get(DEAD_LETTER_KEY, message.routing_key))
-    return Message(queue.sibling("exchange", settings[DEAD_LETTER_EXCHANGE]), key, headers)
+    return RoutedMessage(queue.sibling("exchange", settings[DEAD_LETTER_EXCHANGE]), key, headers)
 
 
 def dead_letter_target(router: Router, queue: Key) -> Key | None:
@@ -75,12 +75,12 @@ def delivery_limit(router: Router, queue: Key) -> int | None:
     return max(limit, 0)
 
 
-def journey(router: Router, queue: Key, message: Message, reason: Reason) -> Iterator[Death]:
+def journey(router: Router, queue: Key, message: RoutedMessage, reason: Reason) -> Iterator[Death]:
     """The first death and those that follow: a wait queue expires it, and `queue` rejects it again.
 
     It ends where the message rests, is dropped, or starts to repeat its path.
     """
-    pending: list[tuple[Key, Message, Reason]] = [(queue, message, reason)]
+    pending: list[tuple[Key, RoutedMessage, Reason]] = [(queue, message, reason)]
     seen = {(queue, message.exchange, message.routing_key)}
     for here, arrived, why in pending:
         sent = dead_letter(router, here, arrived, why)
@@ -96,14 +96,14 @@ def journey(router: Router, queue: Key, message: Message, reason: Reason) -> Ite
                 pending.append((reached, sent, "rejected" if reached == queue else "expired"))
 
 
-def arrivals(router: Router, queue: Key) -> list[Message]:
+def arrivals(router: Router, queue: Key) -> list[RoutedMessage]:
     """An example for each binding of the queue. With no binding, it is published to by name."""
     found = [
         example
         for binding in router.bindings_to(queue)
         for example in examples(binding, router.type_of(source_of(binding)))[:1]
     ]
-    return found or [Message(queue.sibling("exchange", ""), queue.name)]
+    return found or [RoutedMessage(queue.sibling("exchange", ""), queue.name)]
 
 
 # At-least-once dead-lettering is in force only together with reject-publish.

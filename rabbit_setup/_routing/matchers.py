@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from rabbit_setup._model.resource import Resource, canonical
-from rabbit_setup._routing.messages import Message, conditions, needs_all, words
+from rabbit_setup._routing.messages import RoutedMessage, conditions, needs_all, words
 
 
 class Matcher(Protocol):
-    def matching(self, message: Message) -> Iterator[Resource]: ...
+    def matching(self, message: RoutedMessage) -> Iterator[Resource]: ...
 
 
 class Fanout:
     def __init__(self, bindings: Sequence[Resource]) -> None:
         self._bindings = bindings
 
-    def matching(self, message: Message) -> Iterator[Resource]:
+    def matching(self, message: RoutedMessage) -> Iterator[Resource]:
         return iter(self._bindings)
 
 
@@ -26,7 +26,7 @@ class Direct:
         for binding in bindings:
             self._by_key[binding["routing_key"]].append(binding)
 
-    def matching(self, message: Message) -> Iterator[Resource]:
+    def matching(self, message: RoutedMessage) -> Iterator[Resource]:
         for key in message.routing_keys:
             yield from self._by_key.get(key, ())
 
@@ -49,7 +49,7 @@ class Topic:
                 node = node.children.setdefault(word, _Node(word))
             node.bindings.append(binding)
 
-    def matching(self, message: Message) -> Iterator[Resource]:
+    def matching(self, message: RoutedMessage) -> Iterator[Resource]:
         for key in message.routing_keys:
             nodes = _past_hashes([self._root])
             for word in words(key):
@@ -83,7 +83,7 @@ class Headers:
             elif pairs:
                 self._by_header[min(pairs, key=uses.__getitem__)].append((binding, set(pairs)))
 
-    def matching(self, message: Message) -> Iterator[Resource]:
+    def matching(self, message: RoutedMessage) -> Iterator[Resource]:
         yield from self._unconditional
         pairs = _pairs(message.headers.items())
         for pair in pairs:

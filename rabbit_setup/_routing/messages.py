@@ -15,7 +15,7 @@ _ANY_WORD = "<any>"
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class RoutedMessage:
     exchange: Key
     routing_key: str = ""
     headers: Mapping[str, Any] = field(default_factory=dict)
@@ -28,10 +28,10 @@ class Message:
         return [self.routing_key, *extra]
 
 
-def route_message(vhost: Key, route: Mapping[str, Any]) -> Message:
+def route_message(vhost: Key, route: Mapping[str, Any]) -> RoutedMessage:
     """The message of an entry under `routes`."""
     exchange = vhost.sibling("exchange", "" if route["exchange"] == "amq.default" else route["exchange"])
-    return Message(exchange, route.get("routing_key", ""), route.get("headers", {}))
+    return RoutedMessage(exchange, route.get("routing_key", ""), route.get("headers", {}))
 
 
 def words(key: str) -> list[str]:
@@ -54,17 +54,17 @@ def conditions(binding: Resource) -> dict[str, Any]:
     return {name: value for name, value in arguments if name != X_MATCH and (with_x or name[:2] != "x-")}
 
 
-def examples(binding: Resource, exchange_type: str | None) -> list[Message]:
+def examples(binding: Resource, exchange_type: str | None) -> list[RoutedMessage]:
     """Messages that the binding takes, and that a narrower one would not."""
     source, key = binding.key.sibling("exchange", binding["source"]), binding["routing_key"]
     if exchange_type == "headers":
         wanted = conditions(binding)
         tables = [wanted] if needs_all(binding) else [{name: value} for name, value in wanted.items()]
-        return [Message(source, key, table) for table in tables]
+        return [RoutedMessage(source, key, table) for table in tables]
     if exchange_type != "topic":
-        return [Message(source, key)]
+        return [RoutedMessage(source, key)]
     keys = (_filled(key, words_per_hash) for words_per_hash in (1, 2, 0))
-    return [Message(source, filled) for filled in dict.fromkeys(keys)]
+    return [RoutedMessage(source, filled) for filled in dict.fromkeys(keys)]
 
 
 def _filled(pattern: str, words_per_hash: int) -> str:

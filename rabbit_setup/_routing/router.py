@@ -12,7 +12,7 @@ from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.version import Version
 from rabbit_setup._routing.matchers import MATCHERS, Matcher
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies
 
 
@@ -29,7 +29,7 @@ class Hop(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    message: Message
+    message: RoutedMessage
     hops: tuple[Hop, ...]
 
     @property
@@ -118,15 +118,15 @@ class Router:
                     exchanges.append(end)
         return False
 
-    def trace(self, message: Message) -> Trace:
+    def trace(self, message: RoutedMessage) -> Trace:
         return Trace(message, tuple(self.hops(message)))
 
-    def reachable(self, message: Message) -> Iterator[Key]:
+    def reachable(self, message: RoutedMessage) -> Iterator[Key]:
         """The queues that would or might get the message. It is lazy, and may repeat itself."""
         ends = (hop.destination for hop in self.hops(message))
         return (end for end in ends if end and end.kind == "queue")
 
-    def hops(self, message: Message) -> Iterator[Hop]:
+    def hops(self, message: RoutedMessage) -> Iterator[Hop]:
         """The broker visits each exchange once. Certain paths come first, so that they count."""
         # Only a publish finds queues by name. As an alternate, the default exchange is one with no bindings.
         if not message.exchange.name:
@@ -146,12 +146,12 @@ class Router:
                     else:
                         waiting.append((hop.destination, False))
 
-    def _by_name(self, message: Message) -> list[Hop]:
+    def _by_name(self, message: RoutedMessage) -> list[Hop]:
         named = (message.exchange.sibling("queue", key) for key in message.routing_keys)
         hops = [Hop(message.exchange, "name", queue) for queue in named if queue in self.resources]
         return hops or [Hop(message.exchange, "unmatched")]
 
-    def _leaving(self, exchange: Key, message: Message) -> Iterator[Hop]:
+    def _leaving(self, exchange: Key, message: RoutedMessage) -> Iterator[Hop]:
         exchange_type, bindings = self.type_of(exchange), self.bindings_from(exchange)
         if exchange_type is None and not bindings:
             yield Hop(exchange, "missing")

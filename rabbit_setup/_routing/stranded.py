@@ -6,13 +6,13 @@ from itertools import islice
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Resource
-from rabbit_setup._routing.messages import Message, examples
+from rabbit_setup._routing.messages import RoutedMessage, examples
 from rabbit_setup._routing.router import Router
 
 _MAX_EXAMPLES = 100
 
 
-def stranded_message(binding: Resource, before: Router, after: Router) -> Message | None:
+def stranded_message(binding: Resource, before: Router, after: Router) -> RoutedMessage | None:
     """A message that the binding took to a queue, and that now finds none."""
     found = islice(_examples_through(binding, before), _MAX_EXAMPLES)
     for message in {(each.routing_key, repr(each.headers)): each for each in found}.values():
@@ -21,11 +21,11 @@ def stranded_message(binding: Resource, before: Router, after: Router) -> Messag
     return None
 
 
-def _is_delivered(message: Message, router: Router) -> bool:
+def _is_delivered(message: RoutedMessage, router: Router) -> bool:
     return any(queue.name != UNROUTABLE for queue in router.reachable(message))
 
 
-def _examples_through(binding: Resource, router: Router) -> Iterator[Message]:
+def _examples_through(binding: Resource, router: Router) -> Iterator[RoutedMessage]:
     """What passes a binding to an exchange depends on the bindings behind it too."""
     source = source_of(binding)
     own = examples(binding, router.type_of(source))
@@ -39,4 +39,4 @@ def _examples_through(binding: Resource, router: Router) -> Iterator[Message]:
             for example in examples(later, router.type_of(exchange)):
                 for first in own[:1]:
                     key = example.routing_key or first.routing_key
-                    yield Message(source, key, {**first.headers, **example.headers})
+                    yield RoutedMessage(source, key, {**first.headers, **example.headers})

@@ -12,7 +12,7 @@ from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Topology
 from rabbit_setup._model.version import NEWEST
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router, find
 
 
@@ -63,7 +63,7 @@ class Routes:
         found = find(self._router.resources, exchange)
         if found and found.attributes.get("internal"):
             return "is refused, since the exchange is internal", "not-permitted"
-        trace = self._router.trace(Message(exchange, routing_key, dict(headers)))
+        trace = self._router.trace(RoutedMessage(exchange, routing_key, dict(headers)))
         if any(queue.name != UNROUTABLE for queue in trace.queues):
             return None
         text = "reaches no queue" if trace.is_certain else "passes an exchange that cannot be simulated"

@@ -10,14 +10,14 @@ from rabbit_setup._kinds.binding import redirected, slot_of, source_of
 from rabbit_setup._kinds.permission import PERMISSION
 from rabbit_setup._management.counts import count_queues, prove_quiet
 from rabbit_setup._management.deleting import delete_queue
-from rabbit_setup._management.journal import Journal, UndoneError, create, delete
+from rabbit_setup._management.journal import Journal, RolledBackError, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Rename
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, quoted
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.renames import without_old_rights
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import queues_of_shovel
 from rabbit_setup._routing.deaths import dead_letter_target
 from rabbit_setup._transfers.carry.forwarder import Forwarder
@@ -28,13 +28,13 @@ from rabbit_setup._transfers.replace.hops import IN_FLIGHT_SECONDS
 
 class Renaming:
     def __init__(
-        self, session: Session, renames: Sequence[Rename], outcome: Outcome, journal: Journal
+        self, session: Session, renames: Sequence[Rename], transition: Transition, journal: Journal
     ) -> None:
         self._session = session
         self._renames = renames
-        self._outcome = outcome
+        self._transition = transition
         self._journal = journal
-        self._is_planned = {step.renames for step in outcome.steps if step.renames}
+        self._is_planned = {step.renames for step in transition.steps if step.renames}
         """The old queues whose rename is a step of this plan. For the others, this is cleanup."""
         self._in_use = set(self._is_planned)
 
@@ -66,7 +66,9 @@ class Renaming:
             b for b in side.bindings_to(rename.old) if b.key not in ladders and not b.facts.get("internal")
         ]
         moving = [
-            b for b in bindings if self._outcome.stays(b.key) and rename.old not in side.snapshot.replacements
+            b
+            for b in bindings
+            if self._transition.stays(b.key) and rename.old not in side.snapshot.replacements
         ]
         for binding in moving:
             self._in_use.add(rename.old)
@@ -124,7 +126,7 @@ class Renaming:
         for rename in candidates:
             if unused.issuperset(queues[rename.old]):
                 parts = [side.resources[key] for key, part in ladders.items() if part.queue == rename.old]
-                with suppress(UndoneError), self._journal.writing():
+                with suppress(RolledBackError), self._journal.writing():
                     self._delete(rename, queues[rename.old], parts, side)
 
     def _delete(self, rename: Rename, queues: Sequence[Key], parts: Collection[Resource], side: Side) -> None:

@@ -9,7 +9,7 @@ from rabbit_setup._amqp.errors import (
     AccessRefusedError,
     DeniedError,
     LockedError,
-    NotFoundError,
+    NoSuchObjectError,
     UnavailableError,
 )
 from rabbit_setup._model.errors import UsageError
@@ -18,7 +18,7 @@ from tests.support.brokers import eventually
 
 def test_counts_and_deletes(each_broker, vhost, connection, declare):
     assert connection.server_properties["cluster_name"] == each_broker.get("cluster-name")["name"]
-    with pytest.raises(NotFoundError, match="no queue 'q'"):
+    with pytest.raises(NoSuchObjectError, match="no queue 'q'"):
         requests.queue_counts(connection, "q")
     declare("q")
     each_broker.publish(vhost, "", "q", [b"1", b"2"])
@@ -45,7 +45,7 @@ def test_a_rehearsal_checks_the_exchange_and_delivers_nothing(each_broker, vhost
     each_broker.put("permissions", vhost, vhost, body=only)
     with Connection(Endpoint(each_broker.amqp_url(vhost, f"{vhost}:p"))) as limited:
         limited.wait(requests.rehearse_publish(limited, "", "q"))
-        with pytest.raises(NotFoundError):
+        with pytest.raises(NoSuchObjectError):
             limited.wait(requests.rehearse_publish(limited, "missing"))
         with pytest.raises(AccessRefusedError):
             limited.wait(requests.rehearse_publish(limited, "amq.topic"))

@@ -6,7 +6,7 @@ import pytest
 from rabbit_setup._amqp.copies import fresh_copy, moved_copy
 from rabbit_setup._amqp.errors import NackedError, UnroutableError
 from rabbit_setup._amqp.mover import Tally, Verdict, move
-from rabbit_setup._amqp.reader import Reader
+from rabbit_setup._amqp.reader import QueueReader
 from tests.support.brokers import eventually
 from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, fill, numbered, take_raw_properties
 
@@ -88,7 +88,7 @@ def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, 
     declare("source", "quorum", delivery_limit=1_000_000_000)
     fill(each_broker, vhost, "source", numbered(60))
 
-    with Reader(connection, "source", 40, window=None) as reader:
+    with QueueReader(connection, "source", 40, window=None) as reader:
         reader.ack([delivery.tag for delivery in reader][:10])
 
     eventually(lambda: each_broker.ready(vhost, "source") == 50)
@@ -97,7 +97,7 @@ def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, 
 
 def test_reading_removes_nothing_and_ends_when_the_queue_runs_out(each_broker, vhost, connection, source):
     source(numbered(5))
-    with Reader(connection, "source", 9, window=None) as reader:
+    with QueueReader(connection, "source", 9, window=None) as reader:
         assert [delivery.body for delivery in reader] == numbered(5)
     eventually(lambda: each_broker.ready(vhost, "source") == 5)
 
@@ -129,7 +129,7 @@ def test_a_trickle_does_not_hold_a_reader_whose_messages_another_consumer_took(
     source([], "classic")
     taken = 0
 
-    with Reader(connection, "source", 100) as reader, each_broker.channel(vhost) as channel:
+    with QueueReader(connection, "source", 100) as reader, each_broker.channel(vhost) as channel:
         while not reader.is_finished:
             (timer := threading.Timer(0.3, channel.basic_publish, ["", "source", b"drop"])).start()
             taken += len(reader.take(1))

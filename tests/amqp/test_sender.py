@@ -1,4 +1,10 @@
-from rabbit_setup._amqp.errors import DeniedError, NackedError, NotFoundError, TooLargeError, UnroutableError
+from rabbit_setup._amqp.errors import (
+    DeniedError,
+    NackedError,
+    NoSuchObjectError,
+    TooLargeError,
+    UnroutableError,
+)
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.messages import Outgoing, Properties
 from rabbit_setup._amqp.sender import Sender
@@ -15,7 +21,7 @@ def test_each_message_of_a_mixed_batch_gets_its_own_outcome(each_broker, vhost, 
     bad = {
         5: (to("nowhere"), UnroutableError),
         10: (to("full"), NackedError),
-        15: (to("q", exchange="missing"), NotFoundError),
+        15: (to("q", exchange="missing"), NoSuchObjectError),
         20: (to("q", user_id="someone else"), DeniedError),
         25: (to("q", headers=Headers.of({"big": "x" * 140_000})), TooLargeError),
         30: (to("q", expiration="soon"), DeniedError),

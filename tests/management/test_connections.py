@@ -9,9 +9,9 @@ import trustme
 
 from rabbit_setup import Broker, BrokerError, Publisher, Worker, load
 from rabbit_setup._kinds.base import Request
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.target import resolve
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.secret import Secret
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support.project import Project, command
@@ -138,7 +138,7 @@ MOCK = "http://127.0.0.1:9"
 
 
 def mocked_client(**overrides):
-    return Client(resolve(Connection(), {"url": MOCK, **overrides}))
+    return ApiClient(resolve(ConnectionSettings(), {"url": MOCK, **overrides}))
 
 
 @respx.mock

@@ -4,7 +4,7 @@ import pytest
 
 from rabbit_setup._plan.changes import plan_changes
 from rabbit_setup._plan.drift import strays
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from tests.support.plans import broker_like
 from tests.support.topologies import declared as loaded
 
@@ -53,7 +53,7 @@ def drift(added, ignore=None):
                 ),
             ]
         )
-        for stray in strays(declared, Outcome(snapshot, part.steps), part.unmanaged)
+        for stray in strays(declared, Transition(snapshot, part.steps), part.unmanaged)
     ]
 
 

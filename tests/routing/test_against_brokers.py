@@ -9,7 +9,7 @@ import pytest
 from rabbit_setup import Topology, route
 from rabbit_setup._model.version import Version
 from rabbit_setup._routing.deaths import journey
-from rabbit_setup._routing.messages import Message
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.policies import Policies
 from rabbit_setup._routing.router import Router
 from tests.support.brokers import eventually
@@ -169,7 +169,7 @@ def test_a_rejected_message_takes_the_simulated_journey(each_broker, vhost):
     send(each_broker, topology.resources.values())
     work = next(key for key in topology.resources if key.name == "work")
     router = Router(topology.resources, Version(*each_broker.version))
-    deaths = list(journey(router, work, Message(work.sibling("exchange", ""), "work"), "rejected"))
+    deaths = list(journey(router, work, RoutedMessage(work.sibling("exchange", ""), "work"), "rejected"))
 
     each_broker.publish(vhost, "", "work", [b"m"])
     with each_broker.channel(vhost) as channel:

@@ -12,7 +12,7 @@ import deepdiff  # noqa: F401 - imported once, before the forks
 
 from rabbit_setup import Broker, load
 from rabbit_setup._amqp import requests
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._transfers.replace import hops
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -34,7 +34,7 @@ def die_after(steps):
         first = [count]
         return real(*arguments, on_progress=lambda _: first and first.pop()(), **options)
 
-    Client.send = counting(Client.send)
+    ApiClient.send = counting(ApiClient.send)
     requests.delete_queue = counting(requests.delete_queue)
     hops.move = moving
 

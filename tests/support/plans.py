@@ -10,7 +10,7 @@ from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.version import Version
 from rabbit_setup._plan.changes import explained, plan_changes
 from rabbit_setup._plan.hazards import Assessment
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from tests.support.topologies import declared
 
 UNKNOWN = Counts()
@@ -53,9 +53,9 @@ def broker_like(topology):
 def live_outcome(snapshot, new, counts=UNKNOWN, *, prune=True, applications=None):
     """`counts` are those of every queue, or a map by name in which the others are empty."""
     steps = plan_changes(new, snapshot, {}, prune=prune).steps
-    assessment = Assessment(Outcome(snapshot, explained(Outcome(snapshot, steps), new)))
+    assessment = Assessment(Transition(snapshot, explained(Transition(snapshot, steps), new)))
     by_name = defaultdict(lambda: EMPTY, counts) if isinstance(counts, dict) else defaultdict(lambda: counts)
-    return Outcome(
+    return Transition(
         snapshot,
         assessment.assessed(
             {key: by_name[key.name] for key in assessment.queues_to_count()[0]}, applications

@@ -43,11 +43,11 @@ def command(
     Example: rabbit-setup apply --allow moves-messages=queue/media/thumbnails --wait 2m
     # Replace one queue once its consumers have left, and keep its messages
     """
-    from rabbit_setup._apply.commands.run import Run
+    from rabbit_setup._apply.commands.run import ApplyCommand
     from rabbit_setup._plan.planning import Goal
     from rabbit_setup._plan.plans import load_plan
 
-    run = Run(options, allowed, broker, seconds(wait, "--wait"))
+    run = ApplyCommand(options, allowed, broker, seconds(wait, "--wait"))
     if plan:
         if prune or files.paths or files.overlay or files.vhost or files.connection:
             raise UsageError(

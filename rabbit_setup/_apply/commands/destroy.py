@@ -27,8 +27,8 @@ def command(
     Example: rabbit-setup destroy --only queue/media/thumbnails --allow interrupts-publishers
     # Delete the queue thumbnails in the vhost media
     """
-    from rabbit_setup._apply.commands.run import Run
+    from rabbit_setup._apply.commands.run import ApplyCommand
     from rabbit_setup._plan.planning import Goal
 
-    run = Run(options, allowed, broker)
+    run = ApplyCommand(options, allowed, broker)
     return run.recorded("destroy", lambda: run.of_files(files.load(), Goal(destroy=True, only=only or None)))

@@ -12,7 +12,7 @@ import typer
 from rabbit_setup._apply.applying import Attempt, apply_plan, checked
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import has_errors
 from rabbit_setup._model.errors import PartialApplyError, RefusedError, UsageError
 from rabbit_setup._model.secret import redact
@@ -30,7 +30,7 @@ from rabbit_setup._terminal.progress import progress_bar
 _MOST_LISTED = 20
 
 
-class Run:
+class ApplyCommand:
     def __init__(
         self, options: RunOptions, allowed: AllowOptions, broker: BrokerOptions, wait: float = 0
     ) -> None:
@@ -97,7 +97,7 @@ class Run:
             )
         plan = plan._within(load_scope(self._options.scope))
         self._attempt.changeset = plan._changeset
-        connections = {name: given or Connection(name) for name, given in plan._connections.items()}
+        connections = {name: given or ConnectionSettings(name) for name, given in plan._connections.items()}
         with self._broker.sessions(connections) as self._sessions:
             changeset = self._attempt.changeset = checked(plan, self._sessions)
             show_plan(changeset, full=self._options.full)

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 import typer
 
 from rabbit_setup._management.options import BrokerOptions
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._terminal.options import seconds
 
@@ -53,7 +53,9 @@ class AmqpOptions(BrokerOptions):
             if self.cert_file and not self.user:  # a URL with no user then logs in by its certificate
                 urls.append(urlsplit(url)._replace(path=f"/{quote(vhost, safe='')}").geturl())
             else:
-                urls.append(replace(resolve(Connection(), given), amqp_url=url).lasting_amqp_url(vhost, {}))
+                urls.append(
+                    replace(resolve(ConnectionSettings(), given), amqp_url=url).lasting_amqp_url(vhost, {})
+                )
         return urls
 
     def _discovered_url(self) -> "Url":

@@ -21,7 +21,7 @@ from rabbit_setup._model.text import counted
 _CURABLE_BY_WAITING = (amqp.UnavailableError, amqp.NackedError)
 _REASONS: dict[type[BrokerError], Reason] = {
     amqp.UnroutableError: "unroutable",
-    amqp.NotFoundError: "missing-exchange",
+    amqp.NoSuchObjectError: "missing-exchange",
     amqp.TooLargeError: "too-large",
     amqp.AccessRefusedError: "not-permitted",
     amqp.NackedError: "nacked",

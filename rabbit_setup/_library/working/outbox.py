@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rabbit_setup._amqp.connection import Connection
-from rabbit_setup._amqp.errors import AccessRefusedError, NotFoundError
+from rabbit_setup._amqp.errors import AccessRefusedError, NoSuchObjectError
 from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._amqp.requests import check_exchange, queue_counts, rehearse_publish
 from rabbit_setup._amqp.sender import Sender
@@ -31,7 +31,7 @@ class Outbox:
             if not self._connection.alarm:
                 with suppress(AccessRefusedError):  # some versions tell only those who may configure it
                     queue_counts(self._connection, names.error)
-        except NotFoundError as error:
+        except NoSuchObjectError as error:
             raise WorkerError(
                 f"Queue {quoted(queue)} has nowhere to put failures. Add `error_queue: true` or "
                 f"`retry: [1s, 5s, 30s]` to it in the topology file, and apply. {error}"
@@ -46,7 +46,7 @@ class Outbox:
     def require_place(self, exchange: str, routing_key: str) -> None:
         try:
             self._rehearse(exchange, routing_key)
-        except (NotFoundError, AccessRefusedError) as error:
+        except (NoSuchObjectError, AccessRefusedError) as error:
             raise WorkerError(f"Failures cannot be parked on exchange {quoted(exchange)}. {error}") from None
 
     def send(self, copy: Outgoing, keep_waiting: Callable[[], bool]) -> None:
@@ -66,7 +66,7 @@ class Outbox:
                 check_exchange(self._connection, exchange)
                 is_missing = False
             except BrokerError as error:
-                is_missing = isinstance(error, NotFoundError)
+                is_missing = isinstance(error, NoSuchObjectError)
             self._steps[exchange] = is_missing, time.monotonic() + _STEP_MEMORY_SECONDS
         return is_missing
 

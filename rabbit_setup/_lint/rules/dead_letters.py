@@ -10,7 +10,7 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._routing import deaths
 from rabbit_setup._routing.deaths import CRASH_SAFE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
-from rabbit_setup._routing.messages import Message, has_wildcard
+from rabbit_setup._routing.messages import RoutedMessage, has_wildcard
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router, Trace
 
@@ -57,7 +57,7 @@ def _unmatched_keys(router: Router, queue: Key) -> list[str]:
     def is_lost(key: str) -> bool:
         return not any(
             (hop.destination and hop.destination.kind == "queue") or router.type_of(hop.exchange) == "headers"
-            for hop in router.hops(Message(exchange, key))
+            for hop in router.hops(RoutedMessage(exchange, key))
         )
 
     return list(filter(is_lost, keys))

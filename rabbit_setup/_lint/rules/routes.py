@@ -9,7 +9,7 @@ from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import matches_glob
-from rabbit_setup._routing.messages import Message, route_message
+from rabbit_setup._routing.messages import RoutedMessage, route_message
 
 # Celery publishes to these whether or not anyone listens.
 _CELERY_BROADCASTS = ("celeryev", "*.pidbox")
@@ -28,7 +28,7 @@ def route_mismatch(context: Context) -> Iterator[Finding]:
                 yield Finding(None, f"{lead} {fault[0]}.", fault[1], vhost.origin.at("routes", index))
 
 
-def _mismatch(context: Context, message: Message, expected: list[Key]) -> tuple[str, str] | None:
+def _mismatch(context: Context, message: RoutedMessage, expected: list[Key]) -> tuple[str, str] | None:
     """What happens instead, and the cure."""
 
     def is_elsewhere(key: Key) -> bool:

@@ -12,7 +12,7 @@ LEVELS = {name: level for level, name in enumerate(KINDS)}
 
 
 @dataclass
-class Entry:
+class PlanEntry:
     key: Key
     shorthands: tuple[Field, ...]
     step: Step | None = None
@@ -29,12 +29,12 @@ class Entry:
         return bool(self.shorthands) and all(line.before == line.after for line in self.shorthands)
 
 
-def entries_of(changeset: Changeset) -> list[Entry]:
+def entries_of(changeset: Changeset) -> list[PlanEntry]:
     """By place, then by kind and name."""
-    entries: dict[Key, Entry] = {}
+    entries: dict[Key, PlanEntry] = {}
     for step in changeset.steps:
         key = step.host or step.key
-        entry = entries.setdefault(key, Entry(key, changeset.shorthands.get(key, ())))
+        entry = entries.setdefault(key, PlanEntry(key, changeset.shorthands.get(key, ())))
         if step.host:
             entry.generated.append(step)
         else:
@@ -46,7 +46,7 @@ def by_place(key: Key) -> tuple[str, str, int, str]:
     return key.connection, key.vhost, LEVELS[key.kind], key.name
 
 
-def totals_of(entries: list[Entry]) -> str:
+def totals_of(entries: list[PlanEntry]) -> str:
     """`2 to create, 1 to delete`."""
     written = [entry for entry in entries if not entry.only_follows]
     counts = Counter(entry.action for entry in written or entries)

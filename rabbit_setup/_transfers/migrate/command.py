@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from rabbit_setup._management.options import BrokerOptions, header_settings
-from rabbit_setup._model.connection import Connection
+from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import BrokerError, RefusedError, UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._terminal.file_options import FileOptions
@@ -89,13 +89,13 @@ def command(
     from rabbit_setup._transfers.carry.forwarder import Forwarder
     from rabbit_setup._transfers.migrate.output import preview_text, report_json, result_text
     from rabbit_setup._transfers.migrate.run import Migration
-    from rabbit_setup._transfers.migrate.survey import Selection
+    from rabbit_setup._transfers.migrate.survey import MigrationScope
 
     # It runs for hours under a supervisor, and must say what is left when it is stopped.
     with suppress(ValueError):  # not on the main thread
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     settings, is_json = source.settings(), output_format == "json"
-    selection = Selection(files.load(), source.from_vhost, queue or ())
+    selection = MigrationScope(files.load(), source.from_vhost, queue or ())
     with broker.sessions(selection.declared.connections) as sessions:
         (new,) = sessions.values()
         with _old_session(settings, new) as old, progress_bar() as bar, Forwarder(old, new, bar) as forwarder:
@@ -133,7 +133,7 @@ def _old_session(settings: dict[str, str], new: "Session") -> "Session":
     from rabbit_setup._management.target import resolve
 
     try:
-        return Session(resolve(Connection(), settings, new.client.target.timeout), "old")
+        return Session(resolve(ConnectionSettings(), settings, new.client.target.timeout), "old")
     except UsageError as error:
         raise UsageError(f"--from: {error}") from None
 

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, LockedError, NotFoundError
+from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, LockedError, NoSuchObjectError
 from rabbit_setup._amqp.requests import delete_queue, queue_counts, take_lock
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError, RefusedError
@@ -55,7 +55,7 @@ def _probe(session: Session, vhost: str, flag: str) -> Iterator[str]:
 def _has_queue(session: Session, vhost: str, name: str) -> bool:
     try:
         queue_counts(session.amqp(vhost), name)
-    except NotFoundError:
+    except NoSuchObjectError:
         return False
     except AccessRefusedError:
         return session.shows_queue(vhost, name)

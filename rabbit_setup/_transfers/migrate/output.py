@@ -6,10 +6,10 @@ from rabbit_setup._model.clients import named
 from rabbit_setup._model.counts import MISSING
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._terminal.tables import text_table
-from rabbit_setup._transfers.migrate.report import QueueReport, Report
+from rabbit_setup._transfers.migrate.report import MigrationReport, QueueReport
 
 
-def preview_text(report: Report) -> str:
+def preview_text(report: MigrationReport) -> str:
     """Empty queues that have a place to go are only counted."""
     shown = [queue for queue in report.queues if queue.counts.messages != 0 or not queue.target]
     rows = [(q, [_number(q.counts.ready if q.target else 0), _number(_staying(q))]) for q in shown]
@@ -19,7 +19,7 @@ def preview_text(report: Report) -> str:
     return "\n".join([*_tables(("To move", "Staying"), rows), totals, *_clients(report)])
 
 
-def result_text(report: Report) -> str:
+def result_text(report: MigrationReport) -> str:
     shown = [queue for queue in report.queues if queue.moved or not queue.is_done]
     rows = [(queue, [_number(queue.moved), _number(_remaining(queue))]) for queue in shown]
     totals = f"Moved {counted(sum(queue.moved for queue in shown), 'message')}."
@@ -55,7 +55,7 @@ def _remark(queue: QueueReport) -> str:
     return " ".join(filter(None, remarks))
 
 
-def _clients(report: Report) -> list[str]:
+def _clients(report: MigrationReport) -> list[str]:
     return [f"Still connected to the old side: {named(report.clients)}."] if report.clients else []
 
 
@@ -75,7 +75,7 @@ def _number(value: int | None) -> str:
     return "?" if value is None else f"{value:,}"
 
 
-def report_json(report: Report, *, is_preview: bool) -> dict[str, object]:
+def report_json(report: MigrationReport, *, is_preview: bool) -> dict[str, object]:
     queues = [
         {
             "vhost": queue.source.vhost,

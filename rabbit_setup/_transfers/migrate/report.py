@@ -27,7 +27,7 @@ class QueueReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class MigrationReport:
     queues: Sequence[QueueReport]
     clients: Sequence[Client] | None
     """Those of the old side. None if the broker does not tell this login of them all."""

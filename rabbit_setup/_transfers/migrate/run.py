@@ -17,8 +17,8 @@ from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._transfers.carry.forwarder import Forwarder, GivenUpError
 from rabbit_setup._transfers.carry.ways_in import fanout_to
 from rabbit_setup._transfers.migrate.ends import check_ends
-from rabbit_setup._transfers.migrate.report import QueueReport, Report
-from rabbit_setup._transfers.migrate.survey import Selection, obstacles, survey
+from rabbit_setup._transfers.migrate.report import MigrationReport, QueueReport
+from rabbit_setup._transfers.migrate.survey import MigrationScope, obstacles, survey
 
 _ROUNDS = 3
 """The later ones are for messages that left a wait queue, or arrived, during the first."""
@@ -37,7 +37,7 @@ class Migration:
         self,
         old: Session,
         new: Session,
-        selection: Selection,
+        selection: MigrationScope,
         forwarder: Forwarder,
         tell: Callable[[str], None],
         *,
@@ -54,7 +54,7 @@ class Migration:
         self._proved: Mapping[Key, Counts] | None = None
         self._look()
 
-    def preview(self, *, follows: bool) -> tuple[Report, list[str]]:
+    def preview(self, *, follows: bool) -> tuple[MigrationReport, list[str]]:
         """What the old side holds, and the reasons not to begin."""
         found = self._survey
         counts = self._glance([*found.sources, *found.left])
@@ -101,7 +101,7 @@ class Migration:
                 is_cut_off, earliest_end = True, self._clock.now() + _RECONNECT_SECONDS
             self._clock.wait(_PAUSE_SECONDS, "for more messages")
 
-    def result(self) -> Report:
+    def result(self) -> MigrationReport:
         """After an interruption, it does not wait for proof. A broker that has gone leaves counts unknown."""
         queues = [*self._survey.sources, *self._survey.left]
         try:
@@ -199,7 +199,7 @@ class Migration:
         self._say("moved", f"Moved {moved}. Checking what the old queues hold.")
         return prove_empty(self._old, [*self._survey.sources, *self._survey.left])
 
-    def _report(self, counts: Mapping[Key, Counts]) -> Report:
+    def _report(self, counts: Mapping[Key, Counts]) -> MigrationReport:
         targets = {leg.source: leg.target for leg in self._survey.legs}
         reasons = {key: _sentence(error) for key, error in self._problems.items()} | dict(self._survey.left)
         moved, clients = self._forwarder.moved, None
@@ -210,7 +210,7 @@ class Migration:
         queues = [
             QueueReport(k, targets.get(k), moved[k], counts.get(k, MISSING), reasons.get(k)) for k in keys
         ]
-        return Report(queues, clients)
+        return MigrationReport(queues, clients)
 
     def _say(self, subject: object, news: str) -> None:
         if self._news.get(subject) != news:

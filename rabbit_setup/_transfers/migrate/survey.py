@@ -20,7 +20,7 @@ IS_STREAM = "It is a stream."
 
 
 @dataclass(frozen=True)
-class Selection:
+class MigrationScope:
     declared: Declared
     from_vhost: str | None = None
     globs: Sequence[str] = ()
@@ -60,7 +60,7 @@ class Survey:
         return [leg.source for leg in self.legs]
 
 
-def survey(old_session: Session, new_session: Session, selection: Selection) -> Survey:
+def survey(old_session: Session, new_session: Session, selection: MigrationScope) -> Survey:
     declared = selection.declared
     wanted = {selection.old_vhost(vhost.key.name): vhost.key.name for vhost in declared.of_kind("vhost")}
     old, new = Side(old_session.snapshot(wanted)), Side(new_session.snapshot(list(wanted.values())))

@@ -7,12 +7,12 @@ changes just before the first queue does, and goes back when no queue of this ru
 import threading
 
 from rabbit_setup._kinds.vhost import VHOST
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.journal import Journal
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key, Resource
-from rabbit_setup._plan.outcome import Outcome
 from rabbit_setup._plan.redeclare import swaps_to_new_default
+from rabbit_setup._plan.transition import Transition
 
 _DEFAULT = "default_queue_type"
 
@@ -20,18 +20,18 @@ _DEFAULT = "default_queue_type"
 class DefaultType:
     """Of one vhost."""
 
-    def __init__(self, client: Client, step: Step, outcome: Outcome, journal: Journal) -> None:
+    def __init__(self, client: ApiClient, step: Step, transition: Transition, journal: Journal) -> None:
         assert step.before
         self._client = client
         self._journal = journal
-        self._new = outcome.after.resources[step.key]
+        self._new = transition.after.resources[step.key]
         self.postponed = Resource(step.key, {**self._new.attributes, _DEFAULT: step.before[_DEFAULT]})
         """The vhost with all its other changes."""
         self._now = self.postponed
-        self._swaps = {swap.key for swap in swaps_to_new_default(step.key, outcome)}
+        self._swaps = {swap.key for swap in swaps_to_new_default(step.key, transition)}
         self._needed_by = {
             other.key
-            for other in outcome.steps
+            for other in transition.steps
             if (other.action, other.key.kind, other.key.vhost_key) == ("create", "queue", step.key)
             and other.resource.attributes.get("type") == self._new[_DEFAULT]
             and not other.part_of
@@ -69,10 +69,10 @@ class DefaultType:
             self._now = wanted
 
 
-def default_types(client: Client, outcome: Outcome, journal: Journal) -> dict[Key, DefaultType]:
-    updates = (step for step in outcome.steps if (step.key.kind, step.action) == ("vhost", "update"))
+def default_types(client: ApiClient, transition: Transition, journal: Journal) -> dict[Key, DefaultType]:
+    updates = (step for step in transition.steps if (step.key.kind, step.action) == ("vhost", "update"))
     return {
-        step.key: DefaultType(client, step, outcome, journal)
+        step.key: DefaultType(client, step, transition, journal)
         for step in updates
-        if swaps_to_new_default(step.key, outcome)
+        if swaps_to_new_default(step.key, transition)
     }

@@ -10,7 +10,7 @@ from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds.queue import CLASSIC
 from rabbit_setup._management import clients
 from rabbit_setup._management.counts import count_queues, prove_empty, prove_quiet
-from rabbit_setup._management.journal import UndoneError
+from rabbit_setup._management.journal import RolledBackError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.resource import Key, Resource
@@ -23,7 +23,7 @@ _LISTENING_SECONDS = 1.5
 
 
 class Drain:
-    """Raises UndoneError if the queue cannot be emptied."""
+    """Raises RolledBackError if the queue cannot be emptied."""
 
     def __init__(self, hops: Hops, queue: Resource, patience: float | None) -> None:
         """`patience` is how long its consumers get to finish. With None, it must have no consumer."""
@@ -94,7 +94,7 @@ class Drain:
                     ahead.forward(self._copy)
                     return Counts(unacknowledged=len(caught))
         except DeniedError as error:
-            raise UndoneError(f"{hops.name} cannot be read beside its consumers. {error}") from None
+            raise RolledBackError(f"{hops.name} cannot be read beside its consumers. {error}") from None
         raise self._still_receives()
 
     def _leave_to_its_consumer(self) -> Counts:
@@ -102,31 +102,31 @@ class Drain:
         self._hops.wait(0.5, "for its single active consumer to empty it")
         return prove_quiet(self._session, [self._key])[self._key]
 
-    def _refusal(self, held: Counts) -> UndoneError:
+    def _refusal(self, held: Counts) -> RolledBackError:
         name = self._hops.name
         if held.kept_dead_letters:
             kept = counted(held.kept_dead_letters, "dead letter")
-            return UndoneError(f"{name} keeps {kept} that it cannot forward. Give them a route first.")
+            return RolledBackError(f"{name} keeps {kept} that it cannot forward. Give them a route first.")
         if held.consumers and self._deadline is None:
-            return UndoneError(
+            return RolledBackError(
                 f"{name} got a consumer meanwhile: {clients.consumers_of(self._session, self._key)}."
             )
         if self._has_one_active_consumer and held.consumers and held.publish_rate:
             return self._still_receives()
         if held.messages and self._deadline is not None and held.consumers:
             left, who = counted(held.messages, "message"), clients.consumers_of(self._session, self._key)
-            return UndoneError(
+            return RolledBackError(
                 f"The consumers of {name} have not finished {left}: {who}. Give them a longer --wait."
             )
         if held.exactly_ready or (held.consumers and held.publish_rate):
             return self._still_receives()
         if held.out_of_reach:
             return unacknowledged_refusal(self._session, self._key, held)
-        return UndoneError(f"The broker's statistics do not prove {name} empty. Are they switched off?")
+        return RolledBackError(f"The broker's statistics do not prove {name} empty. Are they switched off?")
 
-    def _still_receives(self) -> UndoneError:
+    def _still_receives(self) -> RolledBackError:
         who = clients.publishers_in(self._session, self._key.vhost)
-        return UndoneError(
+        return RolledBackError(
             f"{self._hops.name} still receives with no bindings, so something publishes or "
             "dead-letters to it through the default exchange. Stop that, give it a named exchange, or "
             f"give the new queue another name with `renamed_from`. Publishing here: {who}."

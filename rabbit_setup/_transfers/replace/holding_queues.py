@@ -8,7 +8,7 @@ from rabbit_setup._kinds.binding import BINDING, redirected
 from rabbit_setup._kinds.queue import QUEUE
 from rabbit_setup._management.counts import count_queues
 from rabbit_setup._management.deleting import delete_queue
-from rabbit_setup._management.journal import UndoneError
+from rabbit_setup._management.journal import RolledBackError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Key, Resource
@@ -85,6 +85,6 @@ class HoldingQueues:
                 shared.delete(shared.shields[names.subject])
             with shared.writes:
                 delete_queue(self._session, keeping_queue(names.inbox))
-        except UndoneError as error:
+        except RolledBackError as error:
             cure = f"Apply again to finish the replacement of {quoted(names.subject.name)}."
             raise BrokerError(f"{error} {cure}") from None

@@ -9,7 +9,7 @@ from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, NackedErr
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._amqp.mover import Decide, Tally, Verdict, move
 from rabbit_setup._amqp.requests import rehearse_publish
-from rabbit_setup._management.journal import UndoneError
+from rabbit_setup._management.journal import RolledBackError
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key
@@ -64,7 +64,7 @@ class Hops:
         except NackedError:
             raise self.full() from None
         except DeniedError as error:
-            failure = UndoneError if source == self.key else BrokerError
+            failure = RolledBackError if source == self.key else BrokerError
             raise failure(f"A message of {self.name} could not be moved. {error}") from None
 
     def carry_as_consumed(

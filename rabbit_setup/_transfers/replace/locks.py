@@ -7,7 +7,7 @@ from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, LockedErr
 from rabbit_setup._amqp.requests import delete_queue, take_lock
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.journal import PARALLEL_WRITES, UndoneError
+from rabbit_setup._management.journal import PARALLEL_WRITES, RolledBackError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.names import MOVE_PREFIX
@@ -30,7 +30,7 @@ class Locks:
         # Two clusters can have one name.
         for queue in {queue.vhost: queue for queue in wanted}.values():
             if not self._session.shows_queue(queue.vhost, Holding(queue).lock.name):
-                raise UndoneError("The AMQP address leads to another cluster. Give the right --amqp-url.")
+                raise RolledBackError("The AMQP address leads to another cluster. Give the right --amqp-url.")
 
     def release(self) -> None:
         """A closed connection loses its queues only a moment later, when the next run may have begun."""
@@ -50,10 +50,12 @@ class Locks:
                 self._held.add(queue)
             except LockedError:
                 if clock.now() > deadline:
-                    raise UndoneError(f"Another apply is replacing {name}. Let it finish.") from None
+                    raise RolledBackError(f"Another apply is replacing {name}. Let it finish.") from None
                 clock.wait(0.2, f"for the lock of {name}")
             except AccessRefusedError:
                 cure = f"Add ^{escape(MOVE_PREFIX)} to its configure, write and read patterns."
-                raise UndoneError(f"The login may not make the holding queues for {name}. {cure}") from None
+                raise RolledBackError(
+                    f"The login may not make the holding queues for {name}. {cure}"
+                ) from None
             except DeniedError as error:
-                raise UndoneError(f"No holding queue can be made for {name}. {error}") from None
+                raise RolledBackError(f"No holding queue can be made for {name}. {error}") from None

@@ -20,7 +20,7 @@ from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.counts import QUIET_SECONDS, ready_bytes
 from rabbit_setup._management.deleting import delete_queue
 from rabbit_setup._management.failures import NotFoundError, RejectedError
-from rabbit_setup._management.journal import UndoneError, create
+from rabbit_setup._management.journal import RolledBackError, create
 from rabbit_setup._model.clients import Client
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import LOSES_MESSAGES
@@ -101,8 +101,10 @@ class QueueMove:
                     self._delete(live, wanted, self._drain(live))
                     in_the_way = self._declare(wanted)
             if in_the_way:
-                raise UndoneError(f"A client declares {self._name} as it was, faster than it can be swapped.")
-        except (UndoneError, RejectedError) as error:
+                raise RolledBackError(
+                    f"A client declares {self._name} as it was, faster than it can be swapped."
+                )
+        except (RolledBackError, RejectedError) as error:
             raise self._undo(self._marker.was if live.is_absent else live, str(error), resumes) from None
         self._give_back(bindings_first=False)
 
@@ -126,7 +128,7 @@ class QueueMove:
         self._begin("Deleting the old")
         held = sum(map(self._hops.ready, self._names.queues)) if self._room.tightened else 0
         if fault := self._room.lack(self._name, held, size) or self._room.expiry(self._name, held):
-            raise UndoneError(fault)
+            raise RolledBackError(fault)
         # An application may have bound it since.
         self._holding.rebind(self._key, self._names.inbox)
         consumers = 0 if self._patience is None else self._hops.consumers()
@@ -200,7 +202,7 @@ class QueueMove:
             return BrokerError(
                 f"{reason} {self._name} is back as it was, with its bindings and its messages."
             )
-        return UndoneError(reason)
+        return RolledBackError(reason)
 
     def _give_back(self, *, bindings_first: bool) -> None:
         """Move everything into the queue, new or old, and take the holding objects away."""
@@ -262,7 +264,7 @@ class QueueMove:
 
     def _within_byte_limit(self, copy: Callable[[Delivery], Outgoing]) -> WithinBytes | None:
         """Where properties count, the same messages may not fit under the same limit, and be pushed out."""
-        version = self._shared.outcome.version
+        version = self._shared.transition.version
         queue = self._read() if version >= Since.QUORUM_COUNTS_PROPERTIES else None
         if not queue or self._room.may_lose or not limits.counts_properties(queue["type"], version):
             return None

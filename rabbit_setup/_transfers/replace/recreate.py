@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from rabbit_setup._generated.holding import Holding, marker_arguments
 from rabbit_setup._kinds.binding import destination_of, redirected
 from rabbit_setup._kinds.exchange import EXCHANGE
-from rabbit_setup._management.client import Client
+from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.deleting import delete_queue
 from rabbit_setup._management.failures import NotFoundError, RejectedError
-from rabbit_setup._management.journal import UndoneError, create, delete
+from rabbit_setup._management.journal import RolledBackError, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Step
@@ -24,7 +24,7 @@ def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop:
     client, snapshot = session.client, session.snapshot([step.key.vhost])
     live, earlier = snapshot.resources.get(step.key), snapshot.replacements.get(step.key)
     if live is None:
-        raise UndoneError("It was deleted meanwhile. Plan again.")
+        raise RolledBackError("It was deleted meanwhile. Plan again.")
     was = earlier.was if earlier else live
     wanted = Resource(step.key, {**was.attributes, **step.resource.attributes})
     along = _taken_along(step.key, snapshot)
@@ -43,7 +43,7 @@ def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop:
                 delete_queue(session, live, may_lose=True, may_drop=may_drop)
             else:
                 delete(client, [live])
-        except UndoneError:
+        except RolledBackError:
             delete(client, [record])
             raise
     try:
@@ -71,7 +71,7 @@ def _taken_along(subject: Key, snapshot: Snapshot) -> list[Resource]:
     return list({r.key: r for r in found if r.key != subject and not r.facts.get("internal")}.values())
 
 
-def _restore(client: Client, resources: Iterable[Resource], snapshot: Snapshot) -> list[str]:
+def _restore(client: ApiClient, resources: Iterable[Resource], snapshot: Snapshot) -> list[str]:
     """Returns those that the broker refused."""
     refused = []
     for resource in sorted(resources, key=lambda resource: resource.key.kind != "exchange"):

@@ -7,7 +7,7 @@ from rabbit_setup._generated.holding import stored_bindings
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.permission import FULL_ACCESS
 from rabbit_setup._management.failures import RejectedError
-from rabbit_setup._management.journal import Journal, UndoneError, create
+from rabbit_setup._management.journal import Journal, RolledBackError, create
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.plan import DROPS_CONSUMERS, INTERRUPTS_CONSUMERS, Step
 from rabbit_setup._model.resource import Resource
@@ -17,7 +17,7 @@ from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.consumers import objection
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.interim import interim_policies
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._transfers.replace.default_types import default_types
 from rabbit_setup._transfers.replace.recreate import recreate
@@ -29,15 +29,15 @@ if TYPE_CHECKING:
 
 
 class Replacer:
-    def __init__(self, session: Session, outcome: Outcome, consent: Consent, journal: Journal) -> None:
+    def __init__(self, session: Session, transition: Transition, consent: Consent, journal: Journal) -> None:
         self._session = session
-        self._outcome = outcome
+        self._transition = transition
         self._consent = consent
         self._journal = journal
-        self._steps = [step for step in outcome.steps if step.action == "replace"]
+        self._steps = [step for step in transition.steps if step.action == "replace"]
         self._moves = [step for step in self._steps if step.method == "move"]
-        self._defaults = default_types(session.client, outcome, journal)
-        self._interim = interim_policies(outcome)
+        self._defaults = default_types(session.client, transition, journal)
+        self._interim = interim_policies(transition)
         self._wait = self._deadline = 0.0
         self._shared: SharedByMoves
 
@@ -50,8 +50,8 @@ class Replacer:
     def prepare(self, wait: float) -> None:
         """Lock the queues that will move, and see them unused. Raises before anything lasting is written."""
         self._wait, self._deadline = wait, self._session.clock.now() + wait
-        snapshot = self._outcome.snapshot
-        granted_soon = vhosts_granted_soon(self._outcome.steps, snapshot)
+        snapshot = self._transition.snapshot
+        granted_soon = vhosts_granted_soon(self._transition.steps, snapshot)
         self._rehearse_bindings(granted_soon)
         moves = [step for step in self._moves if step.key.vhost not in granted_soon]
         # Another run may be moving a queue that is bound to an exchange which this one replaces.
@@ -61,7 +61,7 @@ class Replacer:
             self._locks.take(queues)
         may_interrupt = {step.key for step in moves if self._consent.allows(INTERRUPTS_CONSUMERS, step)}
         if objections := [why for step in moves if step.key in may_interrupt and (why := objection(step))]:
-            raise UndoneError(" ".join(objections))
+            raise RolledBackError(" ".join(objections))
         in_use = [step.key for step in moves if must_delete_first(step) and step.key not in may_interrupt]
         await_no_consumers(self._session, in_use, self._deadline, self._journal)
 
@@ -71,12 +71,12 @@ class Replacer:
 
     def carried(self) -> list[Resource]:
         """The bindings and topic permissions that the replacements must put back."""
-        attached = (r for step in self._steps for r in self._outcome.dependents.of(step.key))
-        return [r for r in attached if r.key not in self._outcome.by_key and not r.facts.get("internal")]
+        attached = (r for step in self._steps for r in self._transition.dependents.of(step.key))
+        return [r for r in attached if r.key not in self._transition.by_key and not r.facts.get("internal")]
 
     def _rehearse_bindings(self, granted_soon: set[str]) -> None:
         """Making a binding that exists changes nothing, and shows that we could put it back."""
-        live, login = self._outcome.snapshot.resources, self._outcome.snapshot.cluster.login
+        live, login = self._transition.snapshot.resources, self._transition.snapshot.cluster.login
         for binding in self.carried():
             permission = live.get(binding.key.sibling("permission", login))
             has_full_access = binding.key.vhost in granted_soon or (
@@ -86,7 +86,7 @@ class Replacer:
                 try:
                     create(self._session.client, stored_bindings(binding))
                 except RejectedError as error:
-                    raise UndoneError(
+                    raise RolledBackError(
                         f"A replacement could not restore {binding.key.address()}. {error}"
                     ) from None
 
@@ -102,7 +102,7 @@ class Replacer:
 
             self._locks.take([step.key for step in self._moves])
             self._shared = SharedByMoves(
-                self._session, self._outcome, self._journal, self._defaults, self._wait, self._deadline
+                self._session, self._transition, self._journal, self._defaults, self._wait, self._deadline
             )
             self._journal.waiting(f"Replacing {counted(len(self._moves), 'queue')}")
 
@@ -113,7 +113,7 @@ class Replacer:
             default.finish()
         for key, (_, queues) in self._interim.items():
             if key in self._journal.done and all(queue in self._journal.done for queue in queues):
-                create(self._session.client, [self._outcome.by_key[key].resource])
+                create(self._session.client, [self._transition.by_key[key].resource])
             elif key in self._journal.done:
                 self._journal.fail(key, "The keys that only a new queue can take wait for that queue.")
         for step in self._moves:
@@ -124,8 +124,8 @@ class Replacer:
                 )
 
     def _is_left_under_new_default(self, step: Step) -> bool:
-        vhost, marker = step.key.vhost_key, self._outcome.snapshot.replacements.get(step.key)
-        old, new = self._outcome.default_types(vhost)
+        vhost, marker = step.key.vhost_key, self._transition.snapshot.replacements.get(step.key)
+        old, new = self._transition.default_types(vhost)
         now = old if vhost in self._defaults and not self._defaults[vhost].is_changed else new
         was = marker.was if marker else step.before
         # The run that was killed may have changed the default.
@@ -137,5 +137,5 @@ class Replacer:
 
             swap_queue(step, self._consent, self._shared)
         else:
-            doomed = {key for key in self._outcome.by_key if not self._outcome.stays(key)}
+            doomed = {key for key in self._transition.by_key if not self._transition.stays(key)}
             recreate(self._session, step, doomed, may_drop=self._consent.allows(DROPS_CONSUMERS, step))

@@ -8,7 +8,7 @@ from rabbit_setup._generated.holding import Holding
 from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.resource import Key, Resource
-from rabbit_setup._plan.outcome import Outcome
+from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies
 from rabbit_setup._transfers.replace.default_types import DefaultType
 
@@ -21,22 +21,22 @@ class SharedByMoves:
     def __init__(
         self,
         session: Session,
-        outcome: Outcome,
+        transition: Transition,
         journal: Journal,
         defaults: Mapping[Key, DefaultType],
         wait: float,
         deadline: float,
     ) -> None:
         self.session = session
-        self.outcome = outcome
+        self.transition = transition
         self.journal = journal
         self._defaults = defaults
         self.wait = wait
         self.deadline = deadline
         """For consumers to leave, where they must."""
-        queues = [step.key for step in outcome.steps if step.method == "move"]
+        queues = [step.key for step in transition.steps if step.method == "move"]
         self.snapshot = session.snapshot({key.vhost for key in queues})
-        self.policies = Policies(self.snapshot.resources.values(), outcome.version)
+        self.policies = Policies(self.snapshot.resources.values(), transition.version)
         self.shields = {key: self._shields(key) for key in queues}
         self._is_alone = len(queues) == 1
         self.readers = threading.Semaphore(_PARALLEL_READERS)

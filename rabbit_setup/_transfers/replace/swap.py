@@ -1,7 +1,7 @@
 """One queue's replacement from end to end: the move, the wait for its consumers, and the way back."""
 
 from rabbit_setup._management.clients import await_clients
-from rabbit_setup._management.journal import UndoneError
+from rabbit_setup._management.journal import RolledBackError
 from rabbit_setup._model.clients import Client, named
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, Step
@@ -23,7 +23,7 @@ _USUAL_PATIENCE_SECONDS = 60
 def swap_queue(step: Step, consent: Consent, shared: SharedByMoves) -> None:
     hops, live = Hops(step, shared), shared.snapshot.resources.get(step.key)
     if live is None:
-        raise UndoneError(f"{hops.name} was deleted meanwhile. Plan again.")
+        raise RolledBackError(f"{hops.name} was deleted meanwhile. Plan again.")
     earlier = shared.snapshot.replacements.get(step.key)
     may_interrupt = consent.allows(INTERRUPTS_CONSUMERS, step)
     marker = earlier or Marker(live, consumers=hops.consumers() if may_interrupt else 0)
@@ -35,7 +35,7 @@ def swap_queue(step: Step, consent: Consent, shared: SharedByMoves) -> None:
     if is_old and patience is None:
         await_no_consumers(shared.session, [step.key], shared.deadline, shared.journal)
     settings = shared.policies.effective(wanted)
-    tightened = shared.outcome.tightened(step.key, settings)
+    tightened = shared.transition.tightened(step.key, settings)
     move = QueueMove(hops, marker, Room(settings, tightened, consent.allows(LOSES_MESSAGES, step)), patience)
     # A run that was killed has cancelled them, unless these are the old files.
     move.interrupted = 0 if is_old or is_current(wanted, marker.was) else marker.consumers

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rabbit_setup._management import clients
 from rabbit_setup._management.counts import QUIET_SECONDS, count_queues
-from rabbit_setup._management.journal import Journal, UndoneError
+from rabbit_setup._management.journal import Journal, RolledBackError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.counts import Counts, Sureness
 from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS
@@ -13,7 +13,7 @@ from rabbit_setup._model.text import counted, listed, quoted
 
 
 def await_no_consumers(session: Session, queues: Collection[Key], deadline: float, journal: Journal) -> None:
-    """Raises UndoneError if one still has consumers or unacknowledged messages at the deadline."""
+    """Raises RolledBackError if one still has consumers or unacknowledged messages at the deadline."""
     clock = session.clock
     stale_until: dict[Key, float] = {}
     while True:
@@ -21,14 +21,14 @@ def await_no_consumers(session: Session, queues: Collection[Key], deadline: floa
         for queue, held in counts.items():
             name = quoted(queue.name)
             if held.no_amqp:
-                raise UndoneError(f"Moving {name} needs AMQP: {held.no_amqp}.")
+                raise RolledBackError(f"Moving {name} needs AMQP: {held.no_amqp}.")
             if held.consumers and now >= deadline:
                 who = clients.consumers_of(session, queue)
                 cure = (
                     "Stop them, add --wait DURATION for them to leave, or swap the queue under them "
                     f"with --allow {INTERRUPTS_CONSUMERS}={queue.address()} and the plan's other hazards."
                 )
-                raise UndoneError(f"{name} has {counted(held.consumers, 'consumer')}: {who}. {cure}")
+                raise RolledBackError(f"{name} has {counted(held.consumers, 'consumer')}: {who}. {cure}")
             if held.out_of_reach and not held.consumers:
                 # The count of a quorum queue may still be that of consumers who have left.
                 lag = 0 if held.sureness is Sureness.EXACT else 2 * QUIET_SECONDS
@@ -41,11 +41,11 @@ def await_no_consumers(session: Session, queues: Collection[Key], deadline: floa
         clock.wait(0.5, "for consumers to leave")
 
 
-def unacknowledged_refusal(session: Session, queue: Key, counts: Counts) -> UndoneError:
+def unacknowledged_refusal(session: Session, queue: Key, counts: Counts) -> RolledBackError:
     if counts.delayed:
         delayed = counted(counts.delayed, "message")
         cure = "Add --wait DURATION, longer than the delay."
-        return UndoneError(f"{quoted(queue.name)} holds back {delayed} for a delayed retry. {cure}")
+        return RolledBackError(f"{quoted(queue.name)} holds back {delayed} for a delayed retry. {cure}")
     who = clients.holders_of_messages(session, queue.vhost)
     held = counted(counts.out_of_reach, "unacknowledged message")
-    return UndoneError(f"{quoted(queue.name)} has {held}. In this vhost, messages are held by: {who}.")
+    return RolledBackError(f"{quoted(queue.name)} has {held}. In this vhost, messages are held by: {who}.")

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from rabbit_setup._amqp.channel import Channel
-from rabbit_setup._amqp.reader import Reader
+from rabbit_setup._amqp.reader import QueueReader
 from rabbit_setup._amqp.sender import Sender
 from rabbit_setup._cli import run
 
@@ -13,7 +13,7 @@ STEPS = ("queue_declare", "exchange_declare", "queue_bind", "basic_consume", "se
 
 
 def die_after(step):
-    owner = {"send": Sender, "ack": Reader, "close": Reader}.get(step, Channel)
+    owner = {"send": Sender, "ack": QueueReader, "close": QueueReader}.get(step, Channel)
     name = "call" if owner is Channel else step
     real = getattr(owner, name)
 

@@ -15,7 +15,7 @@ from rabbit_setup._routing.policies import Policies
 from rabbit_setup._routing.router import Router
 
 
-class Outcome:
+class Transition:
     def __init__(self, snapshot: Snapshot, steps: Sequence[Step]) -> None:
         self.snapshot = snapshot
         self.steps = steps
@@ -40,7 +40,7 @@ class Outcome:
         """As they are before."""
         return recognise(self.snapshot.resources)
 
-    def with_steps(self, steps: Sequence[Step]) -> "Outcome":
+    def with_steps(self, steps: Sequence[Step]) -> "Transition":
         """The same changes, with more known about them. It keeps the views that are built."""
         other = copy(self)
         other.steps = steps
