@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["rabbit_setup"]):
     from rabbit_setup._convert.any_file import parse_any
     from rabbit_setup._convert.boot_file import check_bootable, definitions_text
     from rabbit_setup._convert.conversion import convert, parse_sources
-    from rabbit_setup._convert.folder import as_files
+    from rabbit_setup._convert.export_writer import as_files
     from rabbit_setup._files.problems import Problems
     from rabbit_setup._files.topology import load_sources
     from rabbit_setup._model.diagnostic import has_errors

@@ -16,7 +16,7 @@ from rabbit_setup._plan.plans import Plan
 from rabbit_setup._plan.shorthand_diff import shorthand_changes
 from rabbit_setup._plan.staleness import check_is_same_cluster, refreshed
 from rabbit_setup._plan.transition import Transition
-from rabbit_setup._scope.check import plan_trespasses
+from rabbit_setup._scope.check import plan_beyond_scope
 
 
 @dataclass
@@ -107,7 +107,7 @@ def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, Transition]
         check_is_same_cluster(mark, snapshot)
         transition = assess(session, snapshot, refreshed(steps, snapshot, plan._is_unchanged), None)
         _refuse_for(
-            plan_trespasses(
+            plan_beyond_scope(
                 plan._scope, transition.steps, snapshot.resources, transition.after.resources, cleanup
             )
         )

@@ -1,1 +1,4 @@
-"""Export and convert: a broker or another tool's file becomes an inventory, and that a topology file."""
+"""`export` and `convert`.
+
+A broker or another tool's file is read into an `Inventory`, which is then written as topology files.
+"""

@@ -28,6 +28,6 @@ def parse_any(path: str, source: Source, problems: Problems) -> list[tuple[Node,
     """A topology file, or a broker's definitions in the same form."""
     if not _STARTS_AS_JSON.match(source.data):
         return parse(path, source, problems)
-    from rabbit_setup._convert.in_place import parse_json_file
+    from rabbit_setup._convert.definitions_as_topology import parse_json_file
 
     return parse_json_file(path, source, problems)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rabbit_setup._convert.export_writer import WrittenTopology, write_down
 from rabbit_setup._convert.formats.wrappers import HAS_SECTION
+from rabbit_setup._convert.input_formats import FORMATS, Documents, parse_documents, take_inventory
 from rabbit_setup._convert.placeholders import PLACEHOLDER
-from rabbit_setup._convert.reading import FORMATS, Documents, parse_documents, take_inventory
 from rabbit_setup._files.files import YAML_SUFFIXES, StrPath, find_files, read_source
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.diagnostic import diagnose, has_errors

@@ -1,5 +1,7 @@
-"""Write an inventory down, and prove the text by loading it back."""
+"""Write an inventory as one file or a folder of them, and check the text by loading it back."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +9,15 @@ from typing import Any
 from rabbit_setup._convert.inventory import Inventory
 from rabbit_setup._convert.layout import Layout
 from rabbit_setup._convert.placeholders import Placeholders
-from rabbit_setup._convert.screening import bindings_without_destination, screen
 from rabbit_setup._convert.secrets import hide_secrets
+from rabbit_setup._convert.unwritable import (
+    add_bound_built_ins,
+    bindings_without_destination,
+    leave_out_unwritable,
+)
 from rabbit_setup._files.topology import load_sources
-from rabbit_setup._files.yaml_text import yaml_text
-from rabbit_setup._generated.folds import find_folds
+from rabbit_setup._files.yaml_text import Section, yaml_text
+from rabbit_setup._generated.shorthand_finder import find_folds
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.diagnostic import Diagnostic, in_file_order
 from rabbit_setup._model.resource import Key, Resource, Resources, same
@@ -19,6 +25,9 @@ from rabbit_setup._model.text import printable, quoted
 from rabbit_setup._model.topology import Source
 from rabbit_setup._model.version import NEWEST
 
+CLUSTER_FILE = "_cluster.yml"
+_LONGEST_STEM = 60
+_WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?")
 FORMAT = 1
 
 ReadBack = Callable[[Source, Mapping[str, str]], Resources]
@@ -66,7 +75,8 @@ def write_down(
     read_back: ReadBack = _alone,
 ) -> WrittenTopology:
     """What would not load back as it is gets a note. It stays, for lint to find, only with `keeps_faults`."""
-    screen(inventory)
+    leave_out_unwritable(inventory)
+    add_bound_built_ins(inventory)
     variables = hide_secrets(inventory, keeps_known=with_secrets)
     urls = {
         name: variables.reference([name, "url"], f"the management URL of {quoted(name)}, with its login")
@@ -128,3 +138,23 @@ def _note_faults(inventory: Inventory, faults: Mapping[Key, str]) -> None:
         kind, name = binding["destination_type"], quoted(binding["destination"])
         predicate = f"leads to the {kind} {name}, which is not declared, so it counts as an expected route."
         inventory.note(binding, predicate, f"Declare the {kind} with this binding, or remove it.")
+
+
+def as_files(written: WrittenTopology, remarks: Iterable[str] = ()) -> dict[str, str]:
+    """Texts by file name."""
+    rest = Section(written.layout.tree)
+    vhosts = rest.pop("vhosts", {})
+    files = {CLUSTER_FILE: written.header(remarks) + written.yaml(rest)}
+    for label, body in vhosts.items():
+        files[f"{_stem(label)}.yml"] = written.yaml({"vhosts": Section({label: body})})
+    return files
+
+
+def _stem(vhost: str) -> str:
+    """It depends on no other vhost, and is unique also where the file system ignores case."""
+    if vhost == "/":
+        return "_default"
+    stem = re.sub("[^a-z0-9._-]+", "-", vhost.lower())[:_LONGEST_STEM].strip("._-")
+    if stem == vhost and not _WINDOWS_DEVICE.fullmatch(stem):
+        return stem
+    return f"{stem.replace('.', '-') or 'vhost'}+{hashlib.sha256(vhost.encode()).hexdigest()[:8]}"

@@ -6,9 +6,9 @@ from typing import Any
 
 from rabbit_setup._convert.entries import entry
 from rabbit_setup._convert.inventory import Inventory
-from rabbit_setup._files.shape import vhost_shape
+from rabbit_setup._files.schema_check import vhost_shape
 from rabbit_setup._files.yaml_text import Section
-from rabbit_setup._generated.folds import Fold
+from rabbit_setup._generated.shorthand_finder import Fold
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.vhost import VHOST

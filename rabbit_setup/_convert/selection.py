@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._convert.inventory import LEFT_OUT, Inventory
-from rabbit_setup._generated.folds import find_folds
+from rabbit_setup._generated.shorthand_finder import find_folds
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._model.resource import Key, Resource

@@ -1,4 +1,4 @@
-"""`graph`."""
+"""The `graph` command."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""`route`."""
+"""The public `route` function, and finding the queue or exchange that a user names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`route`."""
+"""The `route` command."""
 
 from typing import Annotated
 

@@ -5,14 +5,35 @@ from collections.abc import Iterator
 
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._model.units import format_duration
-from rabbit_setup._routing.deaths import Death, Reason, journey
+from rabbit_setup._routing.deaths import DeadLettering, Reason, journey
 from rabbit_setup._routing.matchers import MATCHERS
+from rabbit_setup._routing.messages import WILDCARDS, words
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Hop, Router, Trace
-from rabbit_setup._routing.suggestions import nearest_key
 from rabbit_setup._terminal.values import value_text
+
+_SIMILARITY = 0.6
+
+
+def nearest_key(router: Router, exchange: Key, routing_key: str) -> str | None:
+    if router.type_of(exchange) not in ("direct", "topic"):
+        return None
+    if exchange.name:
+        keys = [binding["routing_key"] for binding in router.bindings_from(exchange)]
+    else:
+        keys = [key.name for key in router.resources if key == exchange.sibling("queue", key.name)]
+    # Wildcards take the message's own words, so that only the fixed words are compared.
+    by_likeness = {_filled(key, words(routing_key)).lower(): key for key in keys}
+    near = closest(routing_key.lower(), by_likeness, _SIMILARITY)
+    return by_likeness[near] if near is not None else None
+
+
+def _filled(pattern: str, own: list[str]) -> str:
+    parts = words(pattern)
+    filled = [own[i] if word in WILDCARDS and i < len(own) else word for i, word in enumerate(parts)]
+    return ".".join(filled + (own[len(parts) :] if parts[-1:] == ["#"] else []))
 
 
 def route_text(router: Router, trace: Trace) -> str:
@@ -107,7 +128,7 @@ def _fate_lines(router: Router, trace: Trace, queue: Key) -> Iterator[str]:
             yield f"{'    ' if index else '  '}{_cause(router, death, is_first=not index)} -> {_end(death)}"
 
 
-def _cause(router: Router, death: Death, *, is_first: bool) -> str:
+def _cause(router: Router, death: DeadLettering, *, is_first: bool) -> str:
     if death.reason == "rejected":
         return "if rejected" if is_first else "if rejected again"
     ttl = router.settings(death.queue).get("message-ttl")
@@ -115,7 +136,7 @@ def _cause(router: Router, death: Death, *, is_first: bool) -> str:
     return f"if it expires, {after}" if is_first else after
 
 
-def _end(death: Death) -> str:
+def _end(death: DeadLettering) -> str:
     if death.trace is None:
         return "dropped: there is no dead-letter exchange"
     if death.trace.queues:

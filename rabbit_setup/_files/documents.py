@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rabbit_setup._files.parse import Node, Scalar
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._files.read import Reader
-from rabbit_setup._files.shape import topology_shape
+from rabbit_setup._files.schema_check import topology_shape
+from rabbit_setup._files.typed_values import ValueReader
 from rabbit_setup._files.variable_maps import variable_texts
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._kinds.parameter import UPSTREAM
@@ -38,7 +38,7 @@ class Document:
                 own.put(key, value, self.root.spans[key])
         if self.is_wrapped:
             _unset_php_blanks(own)
-        typed = Reader(variables, problems, keeps_null=self.is_overlay).document(own, topology_shape())
+        typed = ValueReader(variables, problems, keeps_null=self.is_overlay).document(own, topology_shape())
         if self.is_wrapped and not self.is_overlay:
             _add_php_defaults(typed)
         return typed

@@ -1,4 +1,4 @@
-"""`init`."""
+"""The `init` command, and the starter file that it writes."""
 
 from pathlib import Path
 from typing import Annotated

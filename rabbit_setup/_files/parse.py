@@ -64,7 +64,7 @@ class _Anchored:
     height: int
 
 
-class _Builder:
+class _YamlTreeBuilder:
     def __init__(self, path: str, source: Source, problems: Problems) -> None:
         self.path = path
         self.source = source
@@ -187,7 +187,7 @@ def parse(path: str, source: Source, problems: Problems) -> list[tuple[Node, Spa
         if path and _has_too_many_values(source):
             problems.error("too-large", Span(path, 1, 1), *TOO_MANY)
             return None
-        return _Builder(path, source, problems).documents()
+        return _YamlTreeBuilder(path, source, problems).documents()
     except TopologyError as error:
         problems += error.diagnostics
     except yaml.MarkedYAMLError as error:

@@ -1,4 +1,4 @@
-"""`consume` and `publish` in a permission."""
+"""Turn `consume` and `publish` in a permission into its three patterns."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping

@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rabbit_setup._files.clusters import Connections, declare_global_parameters, declare_users
-from rabbit_setup._files.copies import with_copies
 from rabbit_setup._files.declarations import Declarations
-from rabbit_setup._files.defaults import QueueDefaults
 from rabbit_setup._files.documents import Document, open_document, says_nothing
 from rabbit_setup._files.files import StrPath, find_files, read_sources
+from rabbit_setup._files.for_each import with_copies
 from rabbit_setup._files.ladders import expand_ladders
 from rabbit_setup._files.merge import ROOT, add, new_names, overlaid
 from rabbit_setup._files.parse import Node, parse
 from rabbit_setup._files.permissions import compile_permissions
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._files.shape import topology_shape, validate
+from rabbit_setup._files.queue_defaults import QueueDefaults
+from rabbit_setup._files.root_sections import Connections, declare_global_parameters, declare_users
+from rabbit_setup._files.schema_check import topology_shape, validate
 from rabbit_setup._files.unroutable import expand_unroutable
 from rabbit_setup._files.variable_maps import read_variable_files
 from rabbit_setup._files.variables import Variables

@@ -1,4 +1,4 @@
-"""`unroutable` on a vhost."""
+"""Expand `unroutable` on a vhost into the exchange, queue and policy that it stands for."""
 
 from collections import defaultdict
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""Bindings from an exchange to a queue or to another exchange."""
+
 import hashlib
 from collections.abc import Iterable
 from typing import Any

@@ -1,3 +1,5 @@
+"""Exchanges, their types, and those that every vhost comes with."""
+
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""A user's permissions in a vhost, and on its topic exchanges."""
+
 from collections.abc import Iterable
 
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row

@@ -1,3 +1,5 @@
+"""Policies and operator policies."""
+
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row
 from rabbit_setup._kinds.parameter import PLUGIN_OF_COMPONENT, UPSTREAM
 from rabbit_setup._model.names import MOVE_PREFIX

@@ -1,3 +1,5 @@
+"""Queues, and their three types."""
+
 from collections.abc import Iterable
 
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row

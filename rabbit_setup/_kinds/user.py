@@ -1,3 +1,5 @@
+"""Users, and how a password is compared with the hash that the broker stores."""
+
 import base64
 import binascii
 import hashlib

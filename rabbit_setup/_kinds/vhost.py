@@ -1,3 +1,5 @@
+"""Vhosts, with their limits and their protection from deletion."""
+
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row, limit_requests, tag_list
 from rabbit_setup._model.resource import Attributes, Key, Resource
 

@@ -24,10 +24,10 @@ def check_within(
     findings = check(declared, version)
     if scope_file is None:
         return findings
-    from rabbit_setup._scope.check import file_trespasses
+    from rabbit_setup._scope.check import files_beyond_scope
     from rabbit_setup._scope.team_scope import load_scope
 
-    return findings + file_trespasses(load_scope(scope_file), declared.resources, declared.resources)
+    return findings + files_beyond_scope(load_scope(scope_file), declared.resources, declared.resources)
 
 
 def check(

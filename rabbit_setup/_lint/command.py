@@ -1,4 +1,4 @@
-"""`lint`."""
+"""The `lint` command."""
 
 import json
 from typing import Annotated, Literal

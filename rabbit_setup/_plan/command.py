@@ -130,10 +130,10 @@ def _against_files(earlier: "Declared", declared: "Declared", scope: "TeamScope 
 
     from rabbit_setup._model.topology import Topology
     from rabbit_setup._plan.plans import compare
-    from rabbit_setup._scope.check import file_trespasses
+    from rabbit_setup._scope.check import files_beyond_scope
 
     changeset = compare(Topology(earlier), Topology(declared))._changeset
-    beyond = file_trespasses(scope, declared.resources, {step.key for step in changeset.steps})
+    beyond = files_beyond_scope(scope, declared.resources, {step.key for step in changeset.steps})
     return replace(changeset, diagnostics=(*changeset.diagnostics, *beyond))
 
 

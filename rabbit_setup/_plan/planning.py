@@ -27,7 +27,7 @@ from rabbit_setup._plan.shorthand_diff import shorthand_changes
 from rabbit_setup._plan.staleness import mark_of
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import pruned_vhosts
-from rabbit_setup._scope.check import plan_trespasses
+from rabbit_setup._scope.check import plan_beyond_scope
 from rabbit_setup._scope.team_scope import TeamScope
 
 
@@ -124,7 +124,7 @@ def _plan_cluster(
         session.close_amqp()
     part.steps = in_order(transition)
     part.shorthands = shorthand_changes(transition)
-    part.diagnostics += plan_trespasses(
+    part.diagnostics += plan_beyond_scope(
         goal.scope, transition.steps, snapshot.resources, transition.after.resources, part.cleanup
     )
     part.diagnostics += (

@@ -136,8 +136,8 @@ def load_plan(path: str | os.PathLike[str], *, variables: Mapping[str, str] | No
 
 
 def parse_saved_plan(data: bytes, given: Mapping[str, str]) -> "SavedPlan":
-    from rabbit_setup._files.clusters import read_password_file
     from rabbit_setup._files.problems import BadValueError
+    from rabbit_setup._files.root_sections import read_password_file
     from rabbit_setup._files.variables import Variables
     from rabbit_setup._plan import saved
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rabbit_setup._generated.folds import find_folds
+from rabbit_setup._generated.shorthand_finder import find_folds
 from rabbit_setup._model.plan import Field
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.version import NEWEST

@@ -22,7 +22,7 @@ _UNREACHABLE_LIMIT = 1_000_000
 _MAX_DEATHS = 100
 
 
-class Death(NamedTuple):
+class DeadLettering(NamedTuple):
     queue: Key
     reason: Reason
     trace: Trace | None
@@ -75,7 +75,7 @@ def delivery_limit(router: Router, queue: Key) -> int | None:
     return max(limit, 0)
 
 
-def journey(router: Router, queue: Key, message: RoutedMessage, reason: Reason) -> Iterator[Death]:
+def journey(router: Router, queue: Key, message: RoutedMessage, reason: Reason) -> Iterator[DeadLettering]:
     """The first death and those that follow: a wait queue expires it, and `queue` rejects it again.
 
     It ends where the message rests, is dropped, or starts to repeat its path.
@@ -85,7 +85,7 @@ def journey(router: Router, queue: Key, message: RoutedMessage, reason: Reason) 
     for here, arrived, why in pending:
         sent = dead_letter(router, here, arrived, why)
         trace = router.trace(sent) if sent else None
-        yield Death(here, why, trace)
+        yield DeadLettering(here, why, trace)
         if sent is None or trace is None:
             continue
         for reached in trace.queues:

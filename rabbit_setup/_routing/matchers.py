@@ -12,7 +12,7 @@ class Matcher(Protocol):
     def matching(self, message: RoutedMessage) -> Iterator[Resource]: ...
 
 
-class Fanout:
+class FanoutMatcher:
     def __init__(self, bindings: Sequence[Resource]) -> None:
         self._bindings = bindings
 
@@ -20,7 +20,7 @@ class Fanout:
         return iter(self._bindings)
 
 
-class Direct:
+class DirectMatcher:
     def __init__(self, bindings: Sequence[Resource]) -> None:
         self._by_key: dict[str, list[Resource]] = defaultdict(list)
         for binding in bindings:
@@ -31,22 +31,22 @@ class Direct:
             yield from self._by_key.get(key, ())
 
 
-class _Node:
+class _TopicPrefix:
     """The patterns that start with the same words."""
 
     def __init__(self, word: str = "") -> None:
         self.takes_more_words = word == "#"
-        self.children: dict[str, _Node] = {}
+        self.children: dict[str, _TopicPrefix] = {}
         self.bindings: list[Resource] = []
 
 
-class Topic:
+class TopicMatcher:
     def __init__(self, bindings: Sequence[Resource]) -> None:
-        self._root = _Node()
+        self._root = _TopicPrefix()
         for binding in bindings:
             node = self._root
             for word in words(binding["routing_key"]):
-                node = node.children.setdefault(word, _Node(word))
+                node = node.children.setdefault(word, _TopicPrefix(word))
             node.bindings.append(binding)
 
     def matching(self, message: RoutedMessage) -> Iterator[Resource]:
@@ -59,18 +59,18 @@ class Topic:
                 yield from node.bindings
 
 
-def _past_hashes(nodes: Iterable[_Node]) -> list[_Node]:
+def _past_hashes(nodes: Iterable[_TopicPrefix]) -> list[_TopicPrefix]:
     """The nodes, and those behind a `#` that takes no word."""
-    found: dict[_Node, None] = {}
+    found: dict[_TopicPrefix, None] = {}
     for start in nodes:
-        node: _Node | None = start
+        node: _TopicPrefix | None = start
         while node and node not in found:
             found[node] = None
             node = node.children.get("#")
     return list(found)
 
 
-class Headers:
+class HeadersMatcher:
     def __init__(self, bindings: Sequence[Resource]) -> None:
         wanted = [(binding, _pairs(conditions(binding).items())) for binding in bindings]
         uses = Counter(pair for _, pairs in wanted for pair in pairs)
@@ -98,8 +98,8 @@ def _pairs(headers: Iterable[tuple[str, object]]) -> list[str]:
 
 
 MATCHERS: dict[str, Callable[[Sequence[Resource]], Matcher]] = {
-    "direct": Direct,
-    "fanout": Fanout,
-    "headers": Headers,
-    "topic": Topic,
+    "direct": DirectMatcher,
+    "fanout": FanoutMatcher,
+    "headers": HeadersMatcher,
+    "topic": TopicMatcher,
 }

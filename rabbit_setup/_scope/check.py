@@ -16,7 +16,7 @@ from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._routing.patterns import permits
 from rabbit_setup._routing.policies import POLICY_KINDS, aims_at
-from rabbit_setup._scope.containment import beyond
+from rabbit_setup._scope.pattern_reach import beyond
 from rabbit_setup._scope.team_scope import TeamScope
 
 _SECTIONS_BY_APPLY_TO = {"all": ("queues", "exchanges"), "exchanges": ("exchanges",)}
@@ -24,7 +24,7 @@ _Fault = tuple[tuple[str, ...], str, str]
 """The path of the field, the harm, and the team's own cure."""
 
 
-def plan_trespasses(
+def plan_beyond_scope(
     scope: TeamScope | None,
     steps: Collection[Step],
     live: Resources,
@@ -40,7 +40,7 @@ def plan_trespasses(
     )
 
 
-def file_trespasses(
+def files_beyond_scope(
     scope: TeamScope | None, declared: Resources, changed: Collection[Key]
 ) -> list[Diagnostic]:
     """With no broker, these declared objects count as written, but for the entries that only hold others."""

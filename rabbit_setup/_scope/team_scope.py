@@ -7,8 +7,8 @@ from pathlib import Path
 from rabbit_setup._files.files import StrPath, read_source
 from rabbit_setup._files.parse import parse
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._files.read import Reader
-from rabbit_setup._files.shape import shape_of, validate
+from rabbit_setup._files.schema_check import shape_of, validate
+from rabbit_setup._files.typed_values import ValueReader
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._model.diagnostic import in_file_order
 from rabbit_setup._model.errors import TopologyError
@@ -49,7 +49,7 @@ def load_scope(path: StrPath | None) -> TeamScope | None:
     source = read_source(Path(path), problems)
     parsed = parse(name, source, problems) if source else None
     if parsed and len(parsed) == 1 and isinstance(root := parsed[0][0], LocatedMap):
-        document = Reader(Variables({}), problems).document(root, shape_of("scope"))
+        document = ValueReader(Variables({}), problems).document(root, shape_of("scope"))
         validate(document, shape_of("scope"), problems)
     elif parsed is not None:
         message = "A scope file is one map, with the keys users, tags and vhosts."

@@ -227,4 +227,4 @@ def test_loading_yaml_imports_no_converter():
         [sys.executable, "-c", script, FIXTURES / "export-1.yml"], text=True
     ).split()
     assert "rabbit_setup._files" in modules
-    assert "rabbit_setup._convert.reading" not in modules
+    assert "rabbit_setup._convert.input_formats" not in modules

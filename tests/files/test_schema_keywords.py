@@ -3,7 +3,7 @@
 import pytest
 
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._files.shape import topology_shape, validate
+from rabbit_setup._files.schema_check import topology_shape, validate
 from rabbit_setup._model.located import LocatedMap, Span
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rabbit_setup import Broker, RefusedError, lint, load
 from rabbit_setup._model.topology import matches_glob
 from rabbit_setup._routing.patterns import matches
-from rabbit_setup._scope.containment import beyond
+from rabbit_setup._scope.pattern_reach import beyond
 from tests.support.project import allow, command
 
 OURS = {section: ["orders.*"] for section in ("queues", "exchanges", "policies", "parameters")}

@@ -1,4 +1,4 @@
-"""`export`."""
+"""The `export` command."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated

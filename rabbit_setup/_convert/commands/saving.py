@@ -42,7 +42,7 @@ class SaveOptions:
         self, written: "WrittenTopology", remarks: Iterable[str] = (), beside: Iterable[str] = ()
     ) -> None:
         """`beside` are the files that it adds to, which not even --overwrite may replace."""
-        from rabbit_setup._convert.folder import as_files
+        from rabbit_setup._convert.export_writer import as_files
 
         if folder := self.folder:
             files = {folder / name: text for name, text in as_files(written, remarks).items()}

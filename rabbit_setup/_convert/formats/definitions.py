@@ -41,10 +41,10 @@ def is_definitions(root: Node) -> bool:
 def read_definitions(root: Node, span: Span, inventory: Inventory, vhost: str | None) -> None:
     """`vhost` takes the objects that name none."""
     with entry_or_note(inventory.notes):
-        _Reader(Fields(root, span, inventory.notes), inventory, vhost).read()
+        _DefinitionsReader(Fields(root, span, inventory.notes), inventory, vhost).read()
 
 
-class _Reader:
+class _DefinitionsReader:
     def __init__(self, root: Fields, inventory: Inventory, vhost: str | None) -> None:
         self._root, self._inventory = root, inventory
         self._version = max(

@@ -42,7 +42,7 @@ def parse_json(path: str, source: Source, problems: Problems) -> tuple[Node, Spa
         raise TopologyError([diagnose(_SYNTAX, span, message, "Save the file as UTF-8.")]) from None
     if text.lstrip().startswith(("{", "[")) and _count_values(text) > MAX_VALUES:
         raise TopologyError([diagnose("too-large", Span(path, 1, 1), *TOO_MANY)])
-    return _Builder(path, text, problems).document()
+    return _JsonTreeBuilder(path, text, problems).document()
 
 
 def _count_values(text: str) -> int:
@@ -51,7 +51,7 @@ def _count_values(text: str) -> int:
     return sum(map(signs.count, ",:{}[]")) - signs.count("{}") - signs.count("[]") + 1
 
 
-class _Builder:
+class _JsonTreeBuilder:
     def __init__(self, path: str, text: str, problems: Problems) -> None:
         self._path, self._text, self._problems = path, text, problems
         self._line_starts = [0, *(match.end() for match in _LINE_BREAK.finditer(text))]

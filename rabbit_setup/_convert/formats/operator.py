@@ -1,16 +1,18 @@
 """The resources of RabbitMQ's messaging topology operator, as the objects that it creates."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rabbit_setup._convert.formats import objects
 from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_or_note, read_scalar
 from rabbit_setup._convert.formats.manifests import Manifest
-from rabbit_setup._convert.formats.operator_links import shovel_settings, upstream_settings
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._convert.secrets import UNKNOWN
+from rabbit_setup._files.scalars import READERS
 from rabbit_setup._kinds.binding import make_binding
 from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
+from rabbit_setup._kinds.settings import PARAMETER_TYPES
 from rabbit_setup._kinds.user import user_key
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.errors import UsageError
@@ -18,6 +20,43 @@ from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import listed, quoted
+
+_UPSTREAM_FIELDS = (
+    *("prefetch-count", "ackMode", "expires", "messageTTL", "maxHops", "reconnectDelay", "trustUserId"),
+    *("exchange", "queue", "queueType", "resourceCleanupMode"),
+)
+_EITHER_END = ("Protocol", "Queue", "QueueArgs", "Exchange", "ExchangeKey", "Address")
+_SHOVEL_FIELDS = (
+    *("ackMode", "prefetchCount", "reconnectDelay", "addForwardHeaders", "deleteAfter"),
+    *(end + field for end in ("src", "dest") for field in _EITHER_END),
+    *("srcDeleteAfter", "srcPrefetchCount", "srcConsumerArgs"),
+    *("destAddForwardHeaders", "destAddTimestampHeader", "destMessageAnnotations"),
+    *("destProperties", "destPublishProperties", "destApplicationProperties"),
+)
+
+
+def upstream_settings(spec: Fields) -> dict[str, Any]:
+    """The operator sends the first two even where they are not given."""
+    return {"reconnect-delay": 0, "trust-user-id": False, **_link_settings(spec, _UPSTREAM_FIELDS)}
+
+
+def shovel_settings(spec: Fields) -> dict[str, Any]:
+    return _link_settings(spec, _SHOVEL_FIELDS)
+
+
+def _link_settings(spec: Fields, fields: Iterable[str]) -> dict[str, Any]:
+    """The operator does not send what is zero, false or empty."""
+    keys = {field: re.sub("(?<=[a-z])(?=[A-Z])", "-", field).lower() for field in fields if spec.has(field)}
+    return {key: value for field, key in keys.items() if (value := _link_value(spec, field, key))}
+
+
+def _link_value(spec: Fields, field: str, key: str) -> Any:
+    if key in PARAMETER_TYPES:
+        return spec.read(field, READERS[PARAMETER_TYPES[key]])
+    value = spec.value(field)
+    is_count = key.endswith("delete-after") and re.fullmatch("[0-9]{1,18}", str(value))
+    return int(value) if is_count else value
+
 
 _GROUP = "rabbitmq.com"
 _MAX_PARTITIONS = 10_000
@@ -34,7 +73,7 @@ def read_operator(
 
     `used` are those that need no note, since something else was taken from them.
     """
-    reader = _Reader(manifests, inventory)
+    reader = _OperatorReader(manifests, inventory)
     reader.used.update(used)
     placed: list[tuple[Manifest, str]] = []
     for manifest in manifests:
@@ -60,7 +99,7 @@ def read_operator(
             inventory.notes.warning(NOT_CARRIED, manifest.body.at("kind"), message, "Keep it in Kubernetes.")
 
 
-class _Reader:
+class _OperatorReader:
     def __init__(self, manifests: list[Manifest], inventory: Inventory) -> None:
         self._inventory = inventory
         self._secrets = {(m.namespace, m.name): m for m in manifests if (m.group, m.kind) == ("", "Secret")}
@@ -185,19 +224,19 @@ class _Reader:
             yield make_binding(manifest.name, stream, key, {"x-stream-partition-order": order}, spec.origin)
 
 
-_KINDS: dict[str, Callable[[_Reader, Manifest, Fields, Key], Iterator[Resource]]] = {
-    "Vhost": _Reader.vhost,
-    "User": _Reader.user,
-    "Permission": _Reader.permission,
-    "TopicPermission": _Reader.topic_permission,
-    "Exchange": _Reader.exchange,
-    "Queue": _Reader.queue,
-    "Binding": _Reader.binding,
-    "Policy": _Reader.policy,
-    "OperatorPolicy": _Reader.policy,
-    "Federation": _Reader.federation,
-    "Shovel": _Reader.shovel,
-    "SuperStream": _Reader.super_stream,
+_KINDS: dict[str, Callable[[_OperatorReader, Manifest, Fields, Key], Iterator[Resource]]] = {
+    "Vhost": _OperatorReader.vhost,
+    "User": _OperatorReader.user,
+    "Permission": _OperatorReader.permission,
+    "TopicPermission": _OperatorReader.topic_permission,
+    "Exchange": _OperatorReader.exchange,
+    "Queue": _OperatorReader.queue,
+    "Binding": _OperatorReader.binding,
+    "Policy": _OperatorReader.policy,
+    "OperatorPolicy": _OperatorReader.policy,
+    "Federation": _OperatorReader.federation,
+    "Shovel": _OperatorReader.shovel,
+    "SuperStream": _OperatorReader.super_stream,
 }
 
 

@@ -13,7 +13,7 @@ from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._files import scalars
 from rabbit_setup._files.parse import Node, Scalar
 from rabbit_setup._files.problems import BadValueError
-from rabbit_setup._files.shape import topology_shape
+from rabbit_setup._files.schema_check import topology_shape
 from rabbit_setup._kinds.binding import make_binding
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.settings import LONGEST_TTL_MS
@@ -46,11 +46,11 @@ def read_toolkit(root: Node, span: Span, inventory: Inventory, vhost: str | None
         document = Fields(root, span, inventory.notes)
         name = next(iter(document.node))
         # The toolkit puts the name into URLs as it is, so "%2f" has been a way to write "/".
-        _Reader(document.child(name), vhost or unquote(name), inventory).read()
+        _ToolkitReader(document.child(name), vhost or unquote(name), inventory).read()
         document.report_unread(_IGNORED)
 
 
-class _Reader:
+class _ToolkitReader:
     def __init__(self, body: Fields, vhost: str, inventory: Inventory) -> None:
         self._body, self._inventory = body, inventory
         self._vhost = objects.vhost_key(DEFAULT_CONNECTION, vhost)

@@ -1,7 +1,8 @@
-"""Policies and patterns that the broker refuses."""
+"""Policies and patterns that the broker refuses, and keys of a policy that it ignores."""
 
 from collections.abc import Iterator
 
+from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, checked_policy_key
 from rabbit_setup._lint.context import Context, did_you_mean, named
 from rabbit_setup._lint.registry import Finding, rule
@@ -10,6 +11,20 @@ from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import patterns
 from rabbit_setup._routing.policies import POLICY_KINDS
+
+
+@rule("ignored-policy-key", "warning")
+def ignored_policy_key(context: Context) -> Iterator[Finding]:
+    """A policy for exchanges has a key for queues, or the other way round."""
+    for policy in context.written(*POLICY_KINDS):
+        if policy["apply_to"] == "all":
+            continue
+        for name in policy["definition"]:
+            needed = "exchanges" if name == ALTERNATE else "queues"
+            is_for_one = name in POLICY_KEYS and not name.startswith("federation-")
+            if is_for_one and (needed == "exchanges") != (policy["apply_to"] == "exchanges"):
+                message = f"The {named(policy)} applies to {policy['apply_to']}, which ignore {name}."
+                yield Finding(policy, message, f"Move it to a policy for {needed}.", ("definition", name))
 
 
 @rule("unknown-policy-key", "error")

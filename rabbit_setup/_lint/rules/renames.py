@@ -1,4 +1,4 @@
-"""`renamed_from`."""
+"""Uses of `renamed_from` that cannot be carried out."""
 
 from collections.abc import Iterator
 from itertools import accumulate

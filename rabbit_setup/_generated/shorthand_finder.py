@@ -1,4 +1,7 @@
-"""Find the objects that a shorthand may stand for. A fold is kept only if it loads back exactly."""
+"""Find the objects that a shorthand, such as `retry`, can stand for in an export.
+
+Each find is a `Fold`. The export keeps one only if its text loads back as exactly the same objects.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Take out of an inventory, with a note, what no topology file can hold."""
+"""Deal with the objects of an inventory that a topology file cannot hold as they are."""
 
 from typing import Any
 
@@ -15,13 +15,16 @@ from rabbit_setup._model.resource import Resource
 _MAX_VALUE_DEPTH = MAX_DEPTH - 8
 
 
-def screen(inventory: Inventory) -> None:
+def leave_out_unwritable(inventory: Inventory) -> None:
     for resource in list(inventory.resources.values()):
         if fault := _fault(resource):
             inventory.leave_out(resource, fault, "Make it anew without that, or manage it by other means.")
+
+
+def add_bound_built_ins(inventory: Inventory) -> None:
+    """A binding is written under its destination, so a built-in exchange that is one needs an entry."""
     for binding in [resource for key, resource in inventory.resources.items() if key.kind == "binding"]:
         key = destination_of(binding)
-        # A built-in exchange is listed to give its bindings a place.
         if key.kind == "exchange" and key.name in BUILT_IN_EXCHANGES and key not in inventory.resources:
             body = {"type": BUILT_IN_EXCHANGES[key.name], "internal": key.name == "amq.rabbitmq.trace"}
             inventory.add(Resource(key, EXCHANGE.from_file(body), binding.origin))

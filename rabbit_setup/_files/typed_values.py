@@ -6,7 +6,7 @@ from typing import Any
 from rabbit_setup._files import scalars
 from rabbit_setup._files.parse import Node, Scalar, report_repeated
 from rabbit_setup._files.problems import BadValueError, Problems
-from rabbit_setup._files.shape import Shape
+from rabbit_setup._files.schema_check import Shape
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._kinds.parameter import is_password, is_secret_place, is_uri_place, place_within
 from rabbit_setup._kinds.settings import (
@@ -31,7 +31,7 @@ _PARAMETERS = ("parameter", "global_parameter")
 _FAULTY = object()
 
 
-class Reader:
+class ValueReader:
     """A value that is unset or faulty is left out. In an overlay, unset is kept as None: it removes."""
 
     def __init__(self, variables: Variables, problems: Problems, *, keeps_null: bool = False) -> None:

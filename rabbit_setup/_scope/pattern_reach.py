@@ -1,6 +1,7 @@
-"""Whether a regular expression keeps within some globs, whatever names there may be.
+"""Whether every name that a regular expression can match is also matched by some globs.
 
-A pattern is read as a few outlines, which together match all that it does, and perhaps more.
+A pattern is simplified to a few outlines: plain text with marks for "any character" and "any text".
+Together they match all that the pattern does, and perhaps more.
 """
 
 import re
@@ -27,7 +28,7 @@ _TOKEN = re.compile(
 
 
 @dataclass
-class _Group:
+class _Parentheses:
     is_lookahead: bool = False
     branches: list[list[list[str]]] = field(default_factory=lambda: [[]])
     """Each is a sequence of parts, and each part a choice of outlines."""
@@ -45,13 +46,13 @@ def _joined(parts: list[list[str]]) -> list[str]:
 
 
 def _outlines(pattern: str) -> list[str]:
-    groups = [_Group()]
+    groups = [_Parentheses()]
     for token in _TOKEN.finditer(pattern):
         text, parts = token[0], groups[-1].branches[-1]
         if token["unknown"] or text == "[" or (text == ")" and len(groups) == 1):
             return [_MANY]
         if token["open"]:
-            groups.append(_Group(is_lookahead=text[-1] in "=!"))
+            groups.append(_Parentheses(is_lookahead=text[-1] in "=!"))
         elif text == ")":
             choices = groups.pop().outlines()
             groups[-1].branches[-1].append(choices)

@@ -2,7 +2,7 @@
 
 from rabbit_setup._files.merge import overlaid
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._files.shape import validate, vhost_shape
+from rabbit_setup._files.schema_check import validate, vhost_shape
 from rabbit_setup._kinds.queue import TYPE_ARGUMENT
 from rabbit_setup._model.located import LocatedMap
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from rabbit_setup._convert.export_writer import WrittenTopology, write_down
 from rabbit_setup._convert.formats.definitions import is_definitions
+from rabbit_setup._convert.input_formats import Documents, parse_documents, take_inventory
 from rabbit_setup._convert.inventory import NOT_NEEDED
 from rabbit_setup._convert.layout import Path
 from rabbit_setup._convert.placeholders import VARIABLE
-from rabbit_setup._convert.reading import Documents, parse_documents, take_inventory
 from rabbit_setup._files.parse import Node, Scalar
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.yaml_text import spelling

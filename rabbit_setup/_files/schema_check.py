@@ -1,4 +1,7 @@
-"""The topology schema: as a guide for reading, and as the validator of shape."""
+"""Check a document against its JSON schema, and report the faults in plain words.
+
+A `Shape` is a part of a schema with its references resolved. `typed_values.py` reads by the same shapes.
+"""
 
 from collections.abc import Hashable, Iterator
 from functools import cache
