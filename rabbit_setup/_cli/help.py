@@ -38,6 +38,8 @@ _HAZARDS = {
     plan.REVOKES_ACCESS: "A user is deleted, or loses a tag or a permission.",
     plan.MASS_DELETE: "Many queues would be deleted at once, as if a file were missing.",
 }
+# By command, the options whose own help says what giving them several times means.
+_EXPLAIN_OWN_REPEATS = {"publish": ["--amqp-url"], "drain": ["--amqp-url"], "work": ["--amqp-url", "--queue"]}
 _EXAMPLE = "Example: "
 _WIDEST_PAGE = 100
 _WIDEST_TERM = 26
@@ -52,8 +54,11 @@ def help_page(command: Any, context: Any) -> str:
     options = {option.opts[0]: option for option in parameters if option not in arguments}
     tables = [
         *_commands(getattr(command, "commands", {}), is_root=context.parent is None),
-        ("Arguments", [(_argument_name(argument), _meaning(argument)) for argument in arguments]),
-        *_options(options),
+        (
+            "Arguments",
+            [(_argument_name(argument), _meaning(argument, command.name)) for argument in arguments],
+        ),
+        *_options(options, command.name),
     ]
     usage = [context.command_path, "[OPTIONS]", *map(_argument_name, arguments)]
     blocks = [
@@ -87,13 +92,13 @@ def _commands(commands: Mapping[str, Any], *, is_root: bool) -> Iterator[tuple[s
         yield heading, [(name, re.split(r"(?<=\.) ", _paragraphs(commands[name])[0])[0]) for name in names]
 
 
-def _options(options: Mapping[str, Any]) -> Iterator[tuple[str, Rows]]:
+def _options(options: Mapping[str, Any], command: str) -> Iterator[tuple[str, Rows]]:
     groups = {
         name: text.split() for name, text in _OPTION_GROUPS.items() if {*text.split()} <= options.keys()
     }
     own = [flag for flag in options if not any(flag in flags for flags in groups.values())]
     for heading, flags in {"Options": own, **groups}.items():
-        yield heading, [(_option_name(options[flag]), _meaning(options[flag])) for flag in flags]
+        yield heading, [(_option_name(options[flag]), _meaning(options[flag], command)) for flag in flags]
         if "--allow-file" in flags:
             yield "Hazards, for --allow", list(_HAZARDS.items())
 
@@ -110,10 +115,10 @@ def _option_name(option: Any) -> str:
     return flags if option.is_flag else f"{flags} {value}"
 
 
-def _meaning(parameter: Any) -> str:
+def _meaning(parameter: Any, command: str) -> str:
     notes = {
         "Required.": parameter.required and parameter.param_type_name == "option",
-        "Repeatable.": parameter.multiple and "repeat" not in parameter.help,
+        "Repeatable.": parameter.multiple and parameter.opts[0] not in _EXPLAIN_OWN_REPEATS.get(command, ()),
         f"Default: {parameter.default}.": parameter.default,
     }
     return " ".join([parameter.help, *(note for note, applies in notes.items() if applies)])

@@ -1,9 +1,9 @@
 """Read topology files, among which a broker's definitions JSON may stand."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 
+from rabbit_setup._files.files import StrPath
 from rabbit_setup._files.parse import Node, parse
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.topology import load_files
@@ -15,10 +15,10 @@ _STARTS_AS_JSON = re.compile(rb"[\xef\xbb\xbf\xfe\xff\0\s]*\{")
 
 
 def read(
-    paths: Iterable[str | os.PathLike[str]],
-    overlays: Iterable[str | os.PathLike[str]],
+    paths: Iterable[StrPath],
+    overlays: Iterable[StrPath],
     variables: Mapping[str, str],
-    var_files: Iterable[str | os.PathLike[str]] = (),
+    var_files: Iterable[StrPath] = (),
 ) -> Declared:
     """As much as can be read. The faults are among its diagnostics."""
     return load_files(paths, overlays, variables, parse_any, var_files)

@@ -6,13 +6,12 @@ from typing import Any
 from rabbit_setup._convert.inventory import NOT_CARRIED, place_of
 from rabbit_setup._convert.secrets import is_confidential
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
+from rabbit_setup._kinds import KINDS, is_built_in
 from rabbit_setup._kinds.user import USER
 from rabbit_setup._model.resource import Key, secrets_in
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
-from rabbit_setup._model.version import NEWEST, Since
+from rabbit_setup._model.version import NEWEST
 
 _SECTIONS = (
     *("vhosts", "users", "permissions", "topic_permissions", "global_parameters"),
@@ -24,7 +23,7 @@ def definitions_text(declared: Declared) -> str:
     """For one connection, and a topology in which `check_bootable` found no error."""
     sections: dict[str, list[Any]] = {section: [] for section in _SECTIONS}
     for key in sorted(declared.resources):
-        if not _is_built_in(key):
+        if not _comes_with_broker(key):
             for section, row in KINDS[key.kind].to_definitions(declared.resources[key]):
                 sections.setdefault(section, []).append(row)
     version = {"rabbit_version": f"{declared.rabbitmq}.0"} if declared.rabbitmq else {}
@@ -50,10 +49,8 @@ def check_bootable(declared: Declared, *, with_secrets: bool) -> Problems:
         elif kind is not USER and not with_secrets and any(map(is_confidential, secrets)):
             message = f"The {what} has a secret, which definitions hold in clear."
             problems.error(NOT_CARRIED, span, message, "Add --with-secrets, or remove it with --overlay.")
-        for needed in kind.needs(resource):
-            is_lenient = key.kind == "topic_permission" and version < Since.TOPIC_PERMISSION_NEEDS_EXCHANGE
-            is_optional = _is_built_in(needed) or (is_lenient and needed.kind == "exchange")
-            if needed not in declared.resources and not is_optional:
+        for needed in kind.must_exist_first(resource, version):
+            if needed not in declared.resources and not _comes_with_broker(needed):
                 message = f"A broker will not boot: the {what} needs the {needed.kind} {quoted(needed.name)}."
                 problems.error(NOT_CARRIED, span, message, "Declare it, or add the file that does.")
     if not any("administrator" in user.attributes.get("tags", ()) for user in declared.of_kind("user")):
@@ -62,5 +59,5 @@ def check_bootable(declared: Declared, *, with_secrets: bool) -> Problems:
     return problems
 
 
-def _is_built_in(key: Key) -> bool:
-    return key.kind == "exchange" and (key.name in BUILT_IN_EXCHANGES or key.name.startswith("amq.rabbitmq."))
+def _comes_with_broker(key: Key) -> bool:
+    return is_built_in(key) or (key.kind == "exchange" and key.name.startswith("amq.rabbitmq."))

@@ -5,13 +5,15 @@ from typing import Any
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.queue import CLASSIC
-from rabbit_setup._kinds.settings import PARAMETER_TYPES, POLICY_KEYS, QUEUE_ARGUMENTS
+from rabbit_setup._kinds.settings import (
+    PARAMETER_TYPES,
+    POLICY_KEY_TYPES,
+    QUEUE_ARGUMENT_TYPES,
+)
 from rabbit_setup._kinds.user import ALGORITHM_PREFIX
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.units import format_duration, format_size
 
-_ARGUMENT_TYPES = {key: setting.type for key, setting in QUEUE_ARGUMENTS.items()}
-_DEFINITION_TYPES = {key: setting.type for key, setting in POLICY_KEYS.items()}
 _LARGEST_WITH_UNIT = 10**18
 
 
@@ -23,18 +25,18 @@ def entry(resource: Resource, vhost: Resource | None) -> Any:
     body = {name: _in_order(value) for name, value in body.items()}
     if kind == "queue":
         if "arguments" in body:
-            body["arguments"] = _with_units(body["arguments"], _ARGUMENT_TYPES)
+            body["arguments"] = _with_units(body["arguments"], QUEUE_ARGUMENT_TYPES)
         if vhost and body.get("type") == _implied_type(resource, vhost):
             body.pop("type", None)
     elif "definition" in body:
-        body["definition"] = _with_units(body["definition"], _DEFINITION_TYPES)
+        body["definition"] = _with_units(body["definition"], POLICY_KEY_TYPES)
     elif "hashing_algorithm" in body:
         body["hashing_algorithm"] = body["hashing_algorithm"].removeprefix(ALGORITHM_PREFIX)
     return body
 
 
 def _implied_type(queue: Resource, vhost: Resource) -> str | None:
-    """None also where the type follows from a rule that a reader would have to know."""
+    """The type that the vhost's default gives. None if it is not obvious, so that it is written out."""
     default: str | None = vhost.attributes.get("default_queue_type")
     return default if default == CLASSIC or (queue["durable"] and not queue["auto_delete"]) else None
 

@@ -10,11 +10,11 @@ from rabbit_setup._convert.formats.operator import is_operators, read_operator
 from rabbit_setup._convert.formats.toolkit import is_toolkit, read_toolkit
 from rabbit_setup._convert.formats.wrappers import definitions_within
 from rabbit_setup._convert.inventory import NOT_CARRIED, NOT_NEEDED, Inventory
-from rabbit_setup._files.parse import Node, Scalar, parse
+from rabbit_setup._files.parse import Node, is_null, parse
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_built_in
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, is_internal_object
+from rabbit_setup._kinds.exchange import is_internal_object
 from rabbit_setup._model.errors import TopologyError
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resource
@@ -35,7 +35,7 @@ def parse_documents(path: str, source: Source, problems: Problems) -> Documents 
             problems += error.diagnostics
             return None
     documents = parse(path, source, problems)
-    return documents and [(n, span) for n, span in documents if not (isinstance(n, Scalar) and n.is_null)]
+    return documents and [(n, span) for n, span in documents if not is_null(n)]
 
 
 def take_inventory(
@@ -81,7 +81,7 @@ def take_inventory(
 def _leave_out_brokers_own(inventory: Inventory) -> None:
     resources = list(inventory.resources.values())
     own = {resource.key for resource in resources if _is_brokers_own(resource)}
-    gone = {key for key in own if not (key.kind == "exchange" and key.name in BUILT_IN_EXCHANGES)}
+    gone = {key for key in own if not is_built_in(key)}
     for resource in resources:
         is_binding = resource.key.kind == "binding"
         if resource.key in own or (

@@ -6,7 +6,7 @@ from rabbit_setup._convert.placeholders import Placeholders
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.located import Span
-from rabbit_setup._model.resource import Key, Resource, split_name
+from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.version import Version
 
@@ -48,11 +48,8 @@ class Inventory:
             self.add(earlier)
 
     def permitted_users(self) -> set[str]:
-        return {
-            key.name if key.kind == "permission" else split_name(key.name)[0]
-            for key in self.resources
-            if key.kind in ("permission", "topic_permission")
-        }
+        users = (KINDS[key.kind].user_of(key) for key in self.resources if KINDS[key.kind].in_vhost)
+        return {user for user in users if user is not None}
 
     def keep_vhost(self, name: str) -> None:
         """Only this vhost, and the users that have a permission in it."""

@@ -116,7 +116,7 @@ class Layout:
         return items
 
     def _put_as_routes(self, missing: Key, bindings: list[Resource]) -> None:
-        """A binding stands under its destination. With none, an expectation keeps the fault in sight."""
+        """Bindings to an undeclared destination are written under `routes`, so that lint reports them."""
         path = self._vhost(missing.vhost_key)
         routes = self._section(path).setdefault("routes", [])
         for binding in bindings:

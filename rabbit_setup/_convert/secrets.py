@@ -44,7 +44,7 @@ def hide_secrets(inventory: Inventory, *, keeps_known: bool) -> SecretVariables:
     for key, resource in sorted(inventory.resources.items()):
         if key.kind == "user":
             attributes = _user_attributes(resource, variables, may_stay)
-        elif "value" in resource.attributes and any(secrets_in(resource["value"])):
+        elif KINDS[key.kind].holds_secrets and any(secrets_in(resource["value"])):
             attributes = {"value": _Parameter(resource, variables, may_stay).hidden(resource["value"], [])}
         else:
             continue
@@ -96,7 +96,7 @@ class _Parameter:
 
 
 def is_confidential(secret: Secret) -> bool:
-    """False for what merely stands in a secret's place, such as a URI with no password."""
+    """False if there is nothing to hide, as in a URI with no password."""
     value = secret.value or ""
     return bool(value) and (not secret.is_uri or redact(redact_uri(value)) != value)
 

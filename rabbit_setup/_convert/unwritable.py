@@ -5,7 +5,7 @@ from typing import Any
 from rabbit_setup._convert.inventory import Inventory
 from rabbit_setup._files.declarations import name_fault
 from rabbit_setup._files.parse import MAX_DEPTH
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_built_in
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._model.names import MAX_NAME_BYTES
@@ -25,7 +25,7 @@ def add_bound_built_ins(inventory: Inventory) -> None:
     """A binding is written under its destination, so a built-in exchange that is one needs an entry."""
     for binding in [resource for key, resource in inventory.resources.items() if key.kind == "binding"]:
         key = destination_of(binding)
-        if key.kind == "exchange" and key.name in BUILT_IN_EXCHANGES and key not in inventory.resources:
+        if is_built_in(key) and key not in inventory.resources:
             body = {"type": BUILT_IN_EXCHANGES[key.name], "internal": key.name == "amq.rabbitmq.trace"}
             inventory.add(Resource(key, EXCHANGE.from_file(body), binding.origin))
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rabbit_setup._kinds import is_destination
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Key, Resource
@@ -63,9 +64,7 @@ def graph_of(router: Router, *, full: bool = False) -> Graph:
         if full or not r.generated_by or (r.key.kind, r.key.name) == ("queue", UNROUTABLE)
     ]
     nodes = {
-        r.key: _label(router, r, "" if full else lines.get(r.key, ""))
-        for r in shown
-        if r.key.kind in ("queue", "exchange")
+        r.key: _label(router, r, "" if full else lines.get(r.key, "")) for r in shown if is_destination(r.key)
     }
     edges = list(binding_edges(r for r in shown if r.key.kind == "binding"))
     for edge in (edge for key in nodes for edge in _fallbacks(router, key)):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rabbit_setup._files.parse import Node, Scalar
+from rabbit_setup._files.parse import Node, Scalar, is_null
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.schema_check import topology_shape
 from rabbit_setup._files.typed_values import ValueReader
@@ -46,7 +46,7 @@ class Document:
 
 def open_document(node: Node, span: Span, is_overlay: bool, problems: Problems) -> Document | None:
     if not isinstance(node, LocatedMap):
-        if not (isinstance(node, Scalar) and node.is_null):
+        if not is_null(node):
             message = "A topology file is a map, with keys such as vhosts and users."
             problems.error("invalid-value", span, message, "Run `rabbit-setup init` for an example.")
         return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from rabbit_setup._files.documents import Document
 from rabbit_setup._files.files import MAX_FILE_BYTES
-from rabbit_setup._files.parse import MAX_VALUES, Node, Scalar, report_repeated
+from rabbit_setup._files.parse import MAX_VALUES, Node, Scalar, is_null, report_repeated
 from rabbit_setup._files.problems import BadValueError, Problems
 from rabbit_setup._files.variable_maps import variable_texts
 from rabbit_setup._files.variables import EACH, EACH_VHOST, Variables, substitute
@@ -64,7 +64,7 @@ def _read_for_each(node: Node, span: Span, under: Copies | None, problems: Probl
         return {}
     copies = dict(under or {})
     for each, body in node.items():
-        if under is not None and isinstance(body, Scalar) and body.is_null:
+        if under is not None and is_null(body):
             if copies.pop(each, None) is None:
                 message = f"In an overlay null removes a copy, and there is no {quoted(each)}."
                 problems.error("invalid-value", node.spans[each], message, "To add one, give it {}.")
@@ -157,7 +157,7 @@ class _Copier:
                 planned[id(entry)] = copies
                 values, characters = _size(entry.node)
                 values += 1 + len(entry.variables) + sum(map(len, copies.values())) // max(1, len(copies))
-                # The copy of a vhost has paid for one of each of its entries.
+                # Within the copy of a vhost, one copy of each entry is already counted.
                 times = max(0, len(copies) - bool(entry.span.copy))
                 self._spend(entry.span, values * times, (characters + len(entry.name)) * times)
         for holder, entry in entries:
@@ -211,9 +211,9 @@ class _Copier:
             total[key] = earlier = earlier.copy()
             for name, inner in value.items():
                 self._join(earlier, name, inner, value.spans[name], is_overlay)
-        elif earlier is None or is_overlay or _is_null(earlier):
+        elif earlier is None or is_overlay or is_null(earlier):
             total.put(key, value, span)
-        elif not _is_null(value):
+        elif not is_null(value):
             report_repeated(key, span, total.spans[key], self._problems)
 
     def _filled(self, node: Node, entry: _NamedEntry) -> Node:
@@ -253,10 +253,6 @@ class _Copier:
             limit = f"{MAX_VALUES:,} keys and values, or {MAX_FILE_BYTES // 10**6} MB"
             message = f"The copies of for_each come to more than {limit}."
             raise TopologyError([diagnose("too-large", span, message, "Apply them in several runs.")])
-
-
-def _is_null(node: Node) -> bool:
-    return isinstance(node, Scalar) and node.is_null
 
 
 def _size(node: Node, *, is_entry: bool = True) -> tuple[int, int]:

@@ -14,10 +14,10 @@ from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Ladder
 from rabbit_setup._model.units import format_duration
 from rabbit_setup._model.version import Version
+from rabbit_setup._routing.limits import LENGTH_LIMITS
 from rabbit_setup._routing.policies import Policies, type_of
 
 _DEAD_LETTER_KEYS = ("dead-letter-exchange", "dead-letter-routing-key", "dead-letter-strategy")
-_LENGTH_KEYS = ("max-length", "max-length-bytes")
 
 
 def asks_for_ladder(body: LocatedMap) -> bool:
@@ -88,7 +88,7 @@ def _fault(
     queue: Resource, body: LocatedMap, ladder: Ladder, settings: Attributes, policy: Resource | None
 ) -> tuple[str, str] | None:
     """What is wrong and its cure."""
-    shorthand = ladder.origin.shorthand.partition(":")[0]
+    shorthand = ladder.keyword
     if type_of(queue) == STREAM:
         return f"A stream cannot have {shorthand}: it never dead-letters.", f"Set {shorthand}: false here."
     if body.get("error_queue") is False:
@@ -113,7 +113,7 @@ def _fault(
                 f"The policy {quoted(policy.key.name)} sets {key}, so retries would lose their routing key."
             )
             return message, "Leave this queue out of the policy's pattern."
-    if "overflow" not in settings and any(key in settings for key in _LENGTH_KEYS):
+    if "overflow" not in settings and any(key in settings for key in LENGTH_LIMITS):
         message = f"This queue has a length limit, so {shorthand} needs to know what happens when it is full."
         cure = (
             "Set x-overflow: reject-publish to refuse new messages, "

@@ -11,7 +11,8 @@ from rabbit_setup._model.resource import canonical
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import NewName
 
-# How each key adds up. A map says how its entries do, under "*" for any name. The rest must agree.
+# How a key that several files give is combined. A dict holds the rule for each of its entries, with "*"
+# for any name. Where there is no rule, the files must give equal values.
 _NAMED: dict[str, Any] = {"*": None}
 _SCOPE = "scope"
 _JOIN = "join"
@@ -32,6 +33,7 @@ ROOT = {
     "owns": _SCOPE,
     "ignore": _SCOPE,
 }
+_WITH_BINDINGS = {kind.section for kind in KINDS.values() if kind.is_destination}
 _DEFAULTS = {kind.section: kind.defaults for kind in KINDS.values() if kind.in_vhost}
 
 
@@ -65,7 +67,7 @@ def _meaning(value: Any, section: str) -> str:
         return canonical(value)
     bindings = {
         canonical([binding.get("exchange"), key, binding.get("arguments", {})])
-        for binding in (value.get("bindings") or () if section in ("queues", "exchanges") else ())
+        for binding in (value.get("bindings") or () if section in _WITH_BINDINGS else ())
         for key in binding.get("routing_key", [""])
     }
     return canonical([{**_DEFAULTS.get(section, {}), **value, "bindings": None}, sorted(bindings)])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from rabbit_setup._files.problems import Problems
-from rabbit_setup._model.diagnostic import diagnose
+from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.errors import TopologyError
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.text import quoted
@@ -20,7 +20,7 @@ ALIAS_BUDGET = 1_000_000
 _CHARACTERS_PER_VALUE = 100
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE_KEY = "<<"
-_TOO_DEEP = (f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them.")
+TOO_DEEP = (f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them.")
 TOO_MANY = (f"This file has more than {MAX_VALUES:,} keys and values.", "Split it into several; they add up.")
 
 JSON_CURE = "Check the commas, quotes and brackets here. JSON has no comments or trailing commas."
@@ -55,6 +55,10 @@ class Scalar(NamedTuple):
 
 
 Node = Scalar | LocatedMap | LocatedList
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, Scalar) and node.is_null
 
 
 @dataclass(slots=True)
@@ -122,7 +126,7 @@ class _YamlTreeBuilder:
 
     def reach(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
-            self.refuse("too-large", event, *_TOO_DEEP)
+            self.refuse("too-large", event, *TOO_DEEP)
         if depth > self.deepest:
             self.deepest = depth
 
@@ -193,16 +197,18 @@ def parse(path: str, source: Source, problems: Problems) -> list[tuple[Node, Spa
     except yaml.MarkedYAMLError as error:
         _report_syntax(error, path, source, problems)
     except yaml.reader.ReaderError as error:
-        before = Source(source.data[: error.position]).lines
-        span = Span(path, len(before), len(before[-1]) + 1)
-        problems.error(
-            "yaml-syntax", span, f"This is not UTF-8 text: {error.reason}.", "Save the file as UTF-8."
-        )
+        problems.append(not_utf8("yaml-syntax", path, source, error.position, error.reason))
     return None
 
 
+def not_utf8(rule: str, path: str, source: Source, offset: int, reason: str) -> Diagnostic:
+    before = Source(source.data[:offset]).lines
+    span = Span(path, len(before), len(before[-1]) + 1)
+    return diagnose(rule, span, f"This is not UTF-8 text: {reason}.", "Save the file as UTF-8.")
+
+
 def _has_too_many_values(source: Source) -> bool:
-    """libyaml counts its events ten times as fast as we could take them. No byte makes more than four."""
+    """libyaml counts ten times as fast as we can. A small file is skipped: a byte is at most 4 values."""
     loader: Any = yaml.CSafeLoader(source.data)
     return len(source.data) * 4 > MAX_VALUES and bool(loader.raw_parse() > MAX_VALUES)
 
@@ -222,7 +228,7 @@ def _report_syntax(error: yaml.MarkedYAMLError, path: str, source: Source, probl
     spans = [Span(path, mark.line + 1, mark.column + 1) for mark in marks] or [Span(path, 1, 1)]
     if "nesting" in (error.problem or ""):
         # The parser looks ahead, and may reach its own limit before we see ours.
-        problems.error("too-large", spans[0], *_TOO_DEEP)
+        problems.error("too-large", spans[0], *TOO_DEEP)
         return
     # A bracket that a comment left open is noticed only on the next line that says something.
     above = (Span(path, line, 1) for line in range(spans[0].line - 1, 0, -1))

@@ -16,7 +16,7 @@ from rabbit_setup._model.connection import (
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin, Resource
 from rabbit_setup._model.secret import Secret
-from rabbit_setup._model.text import closest, listed, quoted
+from rabbit_setup._model.text import did_you_mean, listed, quoted
 
 _PASSWORD_FORMS = ("password", "password_file", "password_hash")
 _MAX_PASSWORD_CHARACTERS = 65_536
@@ -56,8 +56,7 @@ class Connections:
         names = list(dict.fromkeys(body["connection"]))
         for name in names:
             if name not in self._declared and name != DEFAULT_CONNECTION:
-                near = closest(name, self._declared)
-                cure = f"Did you mean {quoted(near)}?" if near else "Declare it under connections."
+                cure = did_you_mean(name, self._declared, "Declare it under connections.")
                 message = f"There is no connection {quoted(name)}."
                 self._problems.error("unknown-connection", body.spans["connection"], message, cure)
             self._use(name)

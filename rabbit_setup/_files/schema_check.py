@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.located import LocatedMap, locate
 from rabbit_setup._model.schemas import schema
-from rabbit_setup._model.text import closest, listed, quoted
+from rabbit_setup._model.text import closest, did_you_mean, listed, quoted
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -80,7 +80,7 @@ def _checks(shape: Any) -> Any:
 
 
 def _outline(value: Any, checks: Any) -> Hashable:
-    """All that the checks can see of a value."""
+    """The parts of a value that the checks look at. Values with equal outlines pass or fail alike."""
     if not isinstance(checks, dict):
         return None
     if isinstance(value, dict):
@@ -126,7 +126,7 @@ def validate(document: LocatedMap, shape: Shape, problems: Problems, *, is_parti
         for path in _report(error, document, problems)
     }:
         _take_out(faulty, document)
-        problems = Problems()  # what lacks a part only now goes too, and is no news to the user
+        problems = Problems()  # faults that our own removals cause are not reported
 
 
 def _take_out(paths: set[tuple[Any, ...]], document: LocatedMap) -> None:
@@ -165,8 +165,7 @@ def _report(error: "ValidationError", document: LocatedMap, problems: Problems) 
             )
             return [(*path, key)]
         case "enum":
-            near = closest(value.lower(), expected)
-            cure = f"Did you mean {quoted(near)}?" if near else f"Write one of {listed(expected, 6)}."
+            cure = did_you_mean(value.lower(), expected, f"Write one of {listed(expected, 6)}.")
             problems.error("invalid-value", span, f"{quoted(value)} is not a valid {name}.", cure)
         case "minimum":
             problems.error("invalid-value", span, f"{name} is too small.", f"Write at least {expected}.")

@@ -12,17 +12,17 @@ from rabbit_setup._kinds.parameter import is_password, is_secret_place, is_uri_p
 from rabbit_setup._kinds.settings import (
     EXCHANGE_ARGUMENT_TYPES,
     PARAMETER_TYPES,
-    POLICY_KEYS,
-    QUEUE_ARGUMENTS,
+    POLICY_KEY_TYPES,
+    QUEUE_ARGUMENT_TYPES,
 )
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.text import quoted
 
 # The tables whose keys belong to the broker, with the types of the keys that we know.
 _TABLES: dict[str, Mapping[str, str]] = {
-    "queue_arguments": {key: setting.type for key, setting in QUEUE_ARGUMENTS.items()},
+    "queue_arguments": QUEUE_ARGUMENT_TYPES,
     "exchange_arguments": EXCHANGE_ARGUMENT_TYPES,
-    "policy_definition": {key: setting.type for key, setting in POLICY_KEYS.items()},
+    "policy_definition": POLICY_KEY_TYPES,
     "parameter": PARAMETER_TYPES,
     "global_parameter": {},
     "table": {},
@@ -61,7 +61,7 @@ class ValueReader:
         if how in _TABLES:
             if how not in _PARAMETERS and type(node) is not LocatedMap:
                 raise _wrong_form(key, node, shape)
-            # The name of a shovel says nothing of its values; that of a global parameter may.
+            # A global parameter's name can mark its value as secret. A shovel's name cannot.
             place = key if how == "global_parameter" else ""
             return self._free(node, _TABLES[how], place, span, how in _PARAMETERS)
         if type(node) is Scalar and how:
@@ -138,7 +138,7 @@ class ValueReader:
             entries.put(key, value, span)
 
     def _free(self, node: Node, types: Mapping[str, str], key: str, span: Span, has_secrets: bool) -> Any:
-        """A value of the broker's. Only the keys at its top have known types."""
+        """A value that the schema leaves open, such as `arguments`. Only its top keys have known types."""
         if isinstance(node, LocatedList):
             return self._list(node, lambda item, at: self._free(item, types, key, at, has_secrets))
         if isinstance(node, Scalar):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rabbit_setup._files.files import read_sources
-from rabbit_setup._files.parse import Node, Scalar, parse
+from rabbit_setup._files.parse import Node, Scalar, is_null, parse
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.variables import NAME, plain_values
 from rabbit_setup._model.errors import TopologyError
@@ -23,7 +23,7 @@ def variable_texts(node: Node, span: Span, holder: str, problems: Problems) -> L
             else:
                 message = "A variable holds one value, not a list or a map."
                 problems.error("invalid-value", node.spans[name], message, "Use a YAML anchor for those.")
-    elif not (isinstance(node, Scalar) and node.is_null):
+    elif not is_null(node):
         problems.error("invalid-value", span, f"{holder} must be a map.", "Write name: value pairs.")
     return texts
 

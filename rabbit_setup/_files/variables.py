@@ -90,7 +90,7 @@ class Variables:
     def uri(self, text: str) -> Secret:
         pieces = self._secret_pieces(text)
         outline = "".join(_STAND_IN if piece.variable else piece.value or "" for piece in pieces)
-        # Masking takes nothing but stand-ins from a URI whose password comes from outside.
+        # If masking hides more than variables, part of the password is written in the file.
         is_written = _without(redact_uri(outline), MASK, _STAND_IN) != _without(outline, MASK, _STAND_IN)
         login = _LOGIN.match(outline)
         position = 0

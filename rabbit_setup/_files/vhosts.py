@@ -47,7 +47,7 @@ def declare_vhost(vhost: Key, body: LocatedMap, span: Span, found: Declarations)
             else:
                 attributes = kind.from_file(entry)
             found.add(Resource(key, attributes, origin))
-            if kind in (QUEUE, EXCHANGE):
+            if kind.is_destination:
                 _declare_bindings(key, entry, found)
 
 

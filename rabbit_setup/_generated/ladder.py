@@ -134,7 +134,7 @@ def is_step_exchange(name: str, queue: Key) -> bool:
 
 
 def recognise(resources: Resources) -> dict[Key, Part]:
-    """The queues, exchanges, policies and bindings of ladders. A queue needs more than its looks."""
+    """The parts of ladders among the resources. A queue counts only together with other parts."""
     alike = {key: key.sibling("queue", name) for key, r in resources.items() if (name := _looks_like_part(r))}
     routed = {queue for key, queue in alike.items() if key.kind == "exchange"}
     owners = {

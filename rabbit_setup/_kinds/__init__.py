@@ -24,5 +24,10 @@ def is_destination(key: Key) -> bool:
     return KINDS[key.kind].is_destination
 
 
+def is_built_in(key: Key) -> bool:
+    """Every vhost comes with it."""
+    return KINDS[key.kind].is_built_in(key)
+
+
 def subject_of(resource: Resource) -> Key:
     return KINDS[resource.key.kind].subject(resource)

@@ -121,6 +121,8 @@ SETTINGS: dict[str, Setting] = {
 
 QUEUE_ARGUMENTS = {f"x-{key}": setting for key, setting in SETTINGS.items() if setting.argument_on}
 POLICY_KEYS = {key: setting for key, setting in SETTINGS.items() if setting.policy_since}
+QUEUE_ARGUMENT_TYPES = {key: setting.type for key, setting in QUEUE_ARGUMENTS.items()}
+POLICY_KEY_TYPES = {key: setting.type for key, setting in POLICY_KEYS.items()}
 
 EXCHANGE_ARGUMENT_TYPES: dict[str, ValueType] = dict.fromkeys(
     ("alternate-exchange", "hash-header", "hash-property", "x-delayed-type"), "text"

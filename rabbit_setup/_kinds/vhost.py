@@ -32,7 +32,7 @@ class VhostKind(Kind):
             "default_queue_type": None if queue_type in ("undefined", "") else queue_type,
             "limits": dict(row.get("limits") or {}),
         }
-        # Only where it is set, so that a vhost keeps the fingerprint that saved plans have of it.
+        # Left out when false: saved plans hold a hash of these attributes, and must still match.
         attributes |= {PROTECTED: True} if row.get(PROTECTED) else {}
         return Resource(Key(connection, self.name, row["name"], row["name"]), attributes)
 

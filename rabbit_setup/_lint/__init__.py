@@ -46,7 +46,9 @@ def check(
             heard = (f for f in rule.check(context) if not silencers.cover(rule.id, f.lines))
             try:
                 found += [
-                    d for d in _merged(rule, heard) if live is None or d.severity == "error" or rule.live
+                    d
+                    for d in _merged(rule, heard)
+                    if live is None or d.severity == "error" or rule.warns_in_plan
                 ]
             except SlowPatternError as slow:
                 if live is not None:
@@ -63,7 +65,8 @@ def _too_slow(slow: SlowPatternError, context: Context, found: list[Diagnostic])
         if resource.origin and resource[field] == slow.pattern
     )
     new = diagnose("invalid-pattern", next(spans, None), slow.harm, slow.cure)
-    return [] if any((d.path, d.line, d.help) == (new.path, new.line, new.help) for d in found) else [new]
+    reported = {(d.path, d.line, d.column) for d in found if d.rule == new.rule}
+    return [] if (new.path, new.line, new.column) in reported else [new]
 
 
 def _merged(rule: Rule, findings: Iterable[Finding]) -> Iterator[Diagnostic]:

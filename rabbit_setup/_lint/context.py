@@ -1,12 +1,12 @@
 """What the rules look at. The costly views are built when a rule first asks for them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.resource import Key, Resource, Resources
-from rabbit_setup._model.text import closest, quoted
+from rabbit_setup._model.text import did_you_mean
 from rabbit_setup._model.topology import Declared, Scope
 from rabbit_setup._model.version import Version
 from rabbit_setup._routing import deaths
@@ -93,7 +93,7 @@ class Context:
 
     @cached_property
     def error_queues(self) -> dict[Key, list[Key]]:
-        """The queues where the rejected messages of those come to rest, each with the queues that feed it."""
+        """The queues where dead letters end up without a shorthand, each with the queues that feed it."""
         found: dict[Key, list[Key]] = defaultdict(list)
         for queue in self.dead_letter_exchanges:
             # What leaves a wait queue is on its way to a consumer.
@@ -112,11 +112,6 @@ class Context:
 
     def _feeds_an_error_name(self, queue: Key) -> bool:
         return any(map(deaths.has_error_name, self._dead_letter_ends(queue)))
-
-
-def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
-    near = closest(word, known)
-    return f"Did you mean {quoted(near)}?" if near else otherwise
 
 
 def named(resource: Resource) -> str:

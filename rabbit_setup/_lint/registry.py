@@ -50,15 +50,15 @@ class Rule:
     severity: Severity
     check: Check
     needs_every_file: bool
-    """It reasons from what is absent, so it rests while a file cannot be read."""
-    live: bool
+    """It reports what is missing, so it is skipped if a file cannot be read."""
+    warns_in_plan: bool
     """A plan shows its warnings too."""
     needs_broker: bool = False
     """Only an audit runs it."""
 
     @property
     def runs_in_plan(self) -> bool:
-        return self.severity == "error" or self.live
+        return self.severity == "error" or self.warns_in_plan
 
     @property
     def summary(self) -> str:
@@ -73,13 +73,13 @@ def rule(
     severity: Severity,
     *,
     needs_every_file: bool = False,
-    live: bool = False,
+    warns_in_plan: bool = False,
     needs_broker: bool = False,
 ) -> Callable[[Check], Check]:
     """The docstring's first line sums the rule up. It needs an entry in docs/reference/lint.md."""
 
     def register(check: Check) -> Check:
-        _RULES[id] = Rule(id, severity, check, needs_every_file, live, needs_broker)
+        _RULES[id] = Rule(id, severity, check, needs_every_file, warns_in_plan, needs_broker)
         return check
 
     return register

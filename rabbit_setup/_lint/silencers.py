@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from rabbit_setup._lint.context import did_you_mean
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.located import Span
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 from rabbit_setup._model.topology import Source
 
 INVALID_SILENCER = "invalid-silencer"

@@ -1,8 +1,7 @@
 """Whether the broker takes a value for a setting that it knows."""
 
 from rabbit_setup._kinds.settings import Setting
-from rabbit_setup._lint.context import did_you_mean
-from rabbit_setup._model.text import listed
+from rabbit_setup._model.text import did_you_mean, listed
 
 _PYTHON_TYPES = {"duration": int, "size": int, "integer": int, "flag": bool, "text": str, "age": str}
 

@@ -1,5 +1,6 @@
 """One finding about the files, in the form that every output format draws from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,10 +44,10 @@ def diagnose(
     return Diagnostic(rule, severity, message, help, path, line, column, subjects)
 
 
-def in_file_order(diagnostics: "list[Diagnostic] | tuple[Diagnostic, ...]") -> list[Diagnostic]:
+def in_file_order(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Sorted, and each once: a line under `queue_defaults` or an anchor is read many times."""
     return sorted(dict.fromkeys(diagnostics), key=lambda d: (d.path or "", d.line or 0, d.column or 0))
 
 
-def has_errors(diagnostics: "list[Diagnostic] | tuple[Diagnostic, ...]") -> bool:
+def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
     return any(diagnostic.severity == "error" for diagnostic in diagnostics)

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 MASK = "***"
+HIDDEN = "(secret)"
+"""Stands for a whole secret, in output and in saved plans."""
 
 # Greedy up to the last "@", since people leave "@" and "/" unescaped in passwords. A URL that was
 # taken for a path has one slash left.
@@ -39,7 +41,7 @@ class Secret:
     def __str__(self) -> str:
         if self.value is None:
             return f"(unset: {', '.join(self.unset)})"
-        return redact_uri(self.value) if self.is_uri and "://" in self.value else "(secret)"
+        return redact_uri(self.value) if self.is_uri and "://" in self.value else HIDDEN
 
     def __repr__(self) -> str:
         return f"Secret({self})"

@@ -48,3 +48,8 @@ def closest(word: str, candidates: Iterable[str], cutoff: float = 0.75) -> str |
     similar = [name for name in candidates if abs(len(name) - len(word)) <= 4][:_MAX_CANDIDATES]
     matches = difflib.get_close_matches(word, similar, n=1, cutoff=cutoff)
     return matches[0] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    near = closest(word, known)
+    return f"Did you mean {quoted(near)}?" if near else otherwise

@@ -56,6 +56,11 @@ class Ladder:
     via_policy: bool
     origin: Origin
 
+    @property
+    def keyword(self) -> str:
+        """The key of a file that asks for such a ladder."""
+        return "retry" if self.delays else "error_queue"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -72,7 +77,7 @@ class Source:
 
 @dataclass(frozen=True)
 class NewName:
-    """An entry of an overlay that has nothing under it to change."""
+    """A name that an overlay gives and the files do not."""
 
     section: str
     name: str

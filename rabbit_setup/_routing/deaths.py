@@ -59,7 +59,7 @@ def is_wait_queue(router: Router, queue: Key) -> bool:
 
 
 def has_error_name(queue: Key) -> bool:
-    """A work queue with a TTL looks like a wait queue, but for the name of what it feeds."""
+    """Whether the name suggests an error queue. A queue with a TTL that feeds one is no wait queue."""
     return bool(re.search(r"error|dead(?!line)|dlq|(?<!\bs)park|fail(?!over)", queue.name, re.IGNORECASE))
 
 

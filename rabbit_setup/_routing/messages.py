@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._model.resource import Key, Resource
 
 X_MATCH = "x-match"
@@ -56,7 +57,7 @@ def conditions(binding: Resource) -> dict[str, Any]:
 
 def examples(binding: Resource, exchange_type: str | None) -> list[RoutedMessage]:
     """Messages that the binding takes, and that a narrower one would not."""
-    source, key = binding.key.sibling("exchange", binding["source"]), binding["routing_key"]
+    source, key = source_of(binding), binding["routing_key"]
     if exchange_type == "headers":
         wanted = conditions(binding)
         tables = [wanted] if needs_all(binding) else [{name: value} for name, value in wanted.items()]

@@ -33,7 +33,7 @@ def _groups(target: Resource) -> tuple[str | None, ...]:
 
 
 def _takes_in(policy: Resource, name: str) -> bool:
-    """A slow pattern is lint's business in the files. One that only the broker has must not stop a plan."""
+    """A slow pattern in the files raises, for lint to report. One on the broker must not stop a plan."""
     pattern = policy["pattern"]
     return matches(pattern, name) if policy.origin else matches_or_gives_up(pattern, name)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from rabbit_setup._kinds import is_built_in
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._model.resource import Key, Resource, Resources
@@ -174,6 +175,6 @@ class Router:
 
 def find(resources: Resources, key: Key) -> Resource | None:
     """One of the resources, or an exchange that every vhost has."""
-    if key not in resources and key.kind == "exchange" and key.name in BUILT_IN_EXCHANGES:
+    if key not in resources and is_built_in(key):
         return Resource(key, EXCHANGE.from_file({"type": BUILT_IN_EXCHANGES[key.name]}))
     return resources.get(key)

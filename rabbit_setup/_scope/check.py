@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from rabbit_setup._generated.ladder import Role, recognise
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_built_in, is_destination
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._kinds.shovels import shovel_ends
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
 from rabbit_setup._model.names import LadderNames
@@ -43,15 +42,13 @@ def plan_beyond_scope(
 def files_beyond_scope(
     scope: TeamScope | None, declared: Resources, changed: Collection[Key]
 ) -> list[Diagnostic]:
-    """With no broker, these declared objects count as written, but for the entries that only hold others."""
+    """With no broker, these declared objects count as written. Entries that only hold others do not."""
     if scope is None:
         return []
     written = [
         resource
         for key, resource in declared.items()
-        if key in changed
-        and not (key.kind == "vhost" and scope.lists(key.name))
-        and not (key.kind == "exchange" and key.name in BUILT_IN_EXCHANGES)
+        if key in changed and not (key.kind == "vhost" and scope.lists(key.name)) and not is_built_in(key)
     ]
     return _Check(scope, {}, declared).findings(written, [])
 
@@ -115,7 +112,7 @@ class _Check:
         """The queues and exchanges outside the scope, by vhost."""
         found = defaultdict(list)
         for key, resource in self._after.items():
-            if key.kind in ("queue", "exchange") and not self._covers_end(key):
+            if is_destination(key) and not self._covers_end(key):
                 found[key.vhost_key].append(resource)
         return found
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rabbit_setup._kinds.settings import SETTINGS
 from rabbit_setup._model.plan import Field
-from rabbit_setup._model.secret import Secret
+from rabbit_setup._model.secret import HIDDEN, Secret
 from rabbit_setup._model.text import printable
 from rabbit_setup._model.units import format_duration, format_size
 
@@ -23,7 +23,7 @@ def value_text(value: Any, key: str = "") -> str:
     setting = SETTINGS.get(key.removeprefix("x-"))
     if setting and type(value) is int and value >= 1000 and setting.type in ("duration", "size"):
         return f"{text} ({format_duration(value) if setting.type == 'duration' else format_size(value)})"
-    return text.replace('"(secret)"', "(secret)")
+    return text.replace(json.dumps(HIDDEN), HIDDEN)
 
 
 def field_text(field: Field) -> tuple[str, str]:
@@ -35,7 +35,7 @@ def field_text(field: Field) -> tuple[str, str]:
     if field.after is None:
         return "-", f"{name} = {before}"
     return "~", f"{name} = {before} -> {after}" + (
-        " (its secret differs)" if before == after != "(secret)" else ""
+        " (its secret differs)" if before == after != HIDDEN else ""
     )
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from rabbit_setup._api.broker import Broker
+from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._kinds.parameter import PLUGIN_OF_COMPONENT
 from rabbit_setup._model.errors import UsageError
@@ -13,8 +14,6 @@ from rabbit_setup._model.resource import Key, Resource, split_name
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared, Scope, Topology
 from rabbit_setup._sandbox.sandbox import Sandbox
-
-_KINDS = ("vhost", "exchange", "queue", "binding", "policy", "operator_policy", "parameter")
 
 
 @contextmanager
@@ -61,4 +60,4 @@ def _renamed(declared: Declared, vhost: Key, name: str) -> Declared:
 def _is_wanted(key: Key) -> bool:
     """Users are shared by all vhosts, and a shovel or an upstream would drain a real broker."""
     is_link = key.kind == "parameter" and split_name(key.name)[0] in PLUGIN_OF_COMPONENT
-    return key.kind in _KINDS and not is_link
+    return bool(key.vhost) and KINDS[key.kind].user_of(key) is None and not is_link

@@ -8,6 +8,7 @@ from rabbit_setup._convert.formats import objects
 from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_or_note
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._files.parse import Node
+from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.queue import TYPE_ARGUMENT
 from rabbit_setup._kinds.user import ALGORITHM_PREFIX, user_key
 from rabbit_setup._kinds.vhost import PROTECTED
@@ -72,9 +73,10 @@ class _DefinitionsReader:
         root.report_unread(_UNKNOWN_KEY)
 
     def _add(self, resource: Resource) -> None:
-        """An import leaves a queue or an exchange that exists as it is, and overwrites all else."""
-        is_kept = resource.key.kind in ("queue", "exchange", "binding")
-        (self._inventory.add if is_kept else self._inventory.overwrite)(resource)
+        if KINDS[resource.key.kind].is_overwritten_by_import:
+            self._inventory.overwrite(resource)
+        else:
+            self._inventory.add(resource)
 
     def _note(self, span: Span, message: str, cure: str) -> None:
         self._inventory.notes.warning(NOT_CARRIED, span, message, cure)

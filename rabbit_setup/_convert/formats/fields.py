@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from rabbit_setup._convert.inventory import NOT_CARRIED
 from rabbit_setup._files import scalars
-from rabbit_setup._files.parse import Node, Scalar
+from rabbit_setup._files.parse import Node, Scalar, is_null
 from rabbit_setup._files.problems import BadValueError, Problems
 from rabbit_setup._kinds.base import tag_list
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.resource import Origin
-from rabbit_setup._model.text import closest, quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 
 Value = TypeVar("Value")
 
@@ -28,7 +28,7 @@ class Fields:
 
     def __init__(self, node: Node | None, span: Span, notes: Problems) -> None:
         # PHP and Erlang both write an empty map as an empty list.
-        if node is None or _is_null(node) or node == []:
+        if node is None or is_null(node) or node == []:
             node = LocatedMap(span)
         if not isinstance(node, LocatedMap):
             raise UnreadableError(span, "This must be a map.", "Write keys with values.")
@@ -50,7 +50,7 @@ class Fields:
     def get(self, key: str) -> Node | None:
         self._asked.add(key)
         node = self.node.get(key)
-        return None if node is None or _is_null(node) else node
+        return None if node is None or is_null(node) else node
 
     def has(self, key: str) -> bool:
         return self.get(key) is not None
@@ -120,9 +120,8 @@ class Fields:
     def report_unread(self, reason: str) -> None:
         absent = sorted(self._asked - self.node.keys())
         for key in self.node:
-            if key not in self._asked and not _is_null(self.node[key]):
-                near = closest(key, absent)
-                cure = f"Did you mean {quoted(near)}?" if near else "Check that you can do without it."
+            if key not in self._asked and not is_null(self.node[key]):
+                cure = did_you_mean(key, absent, "Check that you can do without it.")
                 self.notes.warning(NOT_CARRIED, self.at(key), f"{quoted(key)} is left out: {reason}.", cure)
         for child in self._children.values():
             child.report_unread(reason)
@@ -144,7 +143,3 @@ def entry_or_note(notes: Problems) -> Iterator[None]:
         yield
     except UnreadableError as error:
         notes.error("invalid-value", error.span, f"{error.message} The entry is left out.", error.help)
-
-
-def _is_null(node: Node) -> bool:
-    return isinstance(node, Scalar) and node.is_null

@@ -13,9 +13,11 @@ from rabbit_setup._files.parse import (
     JSON_CURE,
     MAX_DEPTH,
     MAX_VALUES,
+    TOO_DEEP,
     TOO_MANY,
     Node,
     Scalar,
+    not_utf8,
     report_repeated,
 )
 from rabbit_setup._files.problems import Problems
@@ -36,10 +38,7 @@ def parse_json(path: str, source: Source, problems: Problems) -> tuple[Node, Spa
     try:
         text = source.data.decode(json.detect_encoding(source.data))
     except UnicodeDecodeError as error:
-        before = Source(source.data[: error.start]).lines
-        span = Span(path, len(before), len(before[-1]) + 1)
-        message = f"This is not UTF-8 text: {error.reason}."
-        raise TopologyError([diagnose(_SYNTAX, span, message, "Save the file as UTF-8.")]) from None
+        raise TopologyError([not_utf8(_SYNTAX, path, source, error.start, error.reason)]) from None
     if text.lstrip().startswith(("{", "[")) and _count_values(text) > MAX_VALUES:
         raise TopologyError([diagnose("too-large", Span(path, 1, 1), *TOO_MANY)])
     return _JsonTreeBuilder(path, text, problems).document()
@@ -78,9 +77,7 @@ class _JsonTreeBuilder:
         return TopologyError([diagnose(rule, self._span(offset), message, cure)])
 
     def _too_deep(self, offset: int) -> TopologyError:
-        return self._fault(
-            offset, f"Values are nested deeper than {MAX_DEPTH} levels.", "Flatten them.", "too-large"
-        )
+        return self._fault(offset, *TOO_DEEP, "too-large")
 
     def _until(self, closing: str) -> Iterator[re.Match[str]]:
         while (token := next(self._tokens))[0] != closing:

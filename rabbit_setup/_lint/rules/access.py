@@ -18,7 +18,7 @@ _GUEST = "guest"
 _MANY_VHOSTS = 3
 _EVERYTHING = (".*", "^.*", "^.*$", ".+")
 _NOTHING = ("", "^$")
-# A salt of four bytes, and the digest.
+# A hash is a salt of four bytes, followed by the digest.
 _ALGORITHM_OF_LENGTH = {4 + 16: "md5", 4 + 32: "sha256", 4 + 64: "sha512"}
 _TAGS = ("administrator", "monitoring", "policymaker", "management", "impersonator")
 
@@ -52,7 +52,7 @@ def password_in_file(context: Context) -> Iterator[Finding]:
                 yield Finding(None, message, cure, root.at("connections", name, key))
 
 
-@rule("impossible-login", "warning", live=True)
+@rule("impossible-login", "warning", warns_in_plan=True)
 def impossible_login(context: Context) -> Iterator[Finding]:
     """No password can match a user's hash, or the password is empty."""
     for user in context.written("user"):

@@ -27,7 +27,7 @@ _MEANT_FOR: dict[str, Collection[str]] = {
 _SIMILARITY = 0.85
 
 
-@rule("unknown-argument", "warning", live=True)
+@rule("unknown-argument", "warning", warns_in_plan=True)
 def unknown_argument(context: Context) -> Iterator[Finding]:
     """An argument is misspelt or misplaced, so the broker stores it and ignores it."""
     for resource in context.written("queue", "exchange"):
@@ -80,7 +80,7 @@ def invalid_argument(context: Context) -> Iterator[Finding]:
             yield Finding(exchange, message, cure, ("arguments", name))
 
 
-@rule("wrong-queue-type", "error", live=True)
+@rule("wrong-queue-type", "error", warns_in_plan=True)
 def wrong_queue_type(context: Context) -> Iterator[Finding]:
     """A queue has an argument or a property that its type does not support."""
     for queue in context.written("queue"):

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import ONE_OF_ALL, RECENT_HISTORY, SHIPPED_TYPES
-from rabbit_setup._lint.context import Context, did_you_mean
+from rabbit_setup._lint.context import Context
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._lint.rules.exchange_types import (
     bindings_from,
     refused_bindings,
 )
-from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.text import did_you_mean, listed, quoted
 from rabbit_setup._routing.messages import (
     WILDCARDS,
     X_MATCH,
@@ -60,7 +60,7 @@ def wildcard_inside_word(context: Context) -> Iterator[Finding]:
 def ignored_routing_key(context: Context) -> Iterator[Finding]:
     """A binding has a key, but its exchange does not look at keys."""
     shared = list(bindings_from(context, *ONE_OF_ALL))
-    # There, keys serve to tell apart several bindings to one queue.
+    # On these exchanges a key has one use: it tells apart several bindings to the same queue.
     counts = Counter((source_of(binding), destination_of(binding)) for binding, _ in shared)
     alone = [(b, source) for b, source in shared if counts[source_of(b), destination_of(b)] == 1]
     for binding, source in (*bindings_from(context, "fanout", "headers", RECENT_HISTORY), *alone):

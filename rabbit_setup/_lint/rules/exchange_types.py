@@ -13,10 +13,10 @@ from rabbit_setup._kinds.exchange import (
     RECENT_HISTORY,
 )
 from rabbit_setup._kinds.queue import CLASSIC
-from rabbit_setup._lint.context import Context, did_you_mean, named
+from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._model.resource import Resource
-from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.text import did_you_mean, listed, quoted
 from rabbit_setup._routing.policies import type_of
 
 _HEADER, _PROPERTY, _LENGTH = "hash-header", "hash-property", "x-recent-history-length"
@@ -74,7 +74,7 @@ def refused_bindings(context: Context) -> Iterator[Finding]:
             yield Finding(binding, message, f"Add the argument {_SELECTOR}, or use a topic exchange.")
 
 
-@rule("repeated-binding", "warning", live=True)
+@rule("repeated-binding", "warning", warns_in_plan=True)
 def repeated_binding(context: Context) -> Iterator[Finding]:
     """An exchange keeps one binding to a destination, and the files give it several."""
     for exchange_type, harm, cure in (

@@ -23,7 +23,7 @@ _HARMS = {
 }
 
 
-@rule("policy-harms-generated-queue", "error", live=True)
+@rule("policy-harms-generated-queue", "error", warns_in_plan=True)
 def policy_harms_generated_queue(context: Context) -> Iterator[Finding]:
     """A policy would empty or delete a generated queue, or break its retries."""
     harmed: dict[tuple[Resource, str], list[Resource]] = defaultdict(list)

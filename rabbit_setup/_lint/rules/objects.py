@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, BUILT_IN_TYPES, LOCAL_RANDOM, SHIPPED_TYPES
-from rabbit_setup._lint.context import Context, did_you_mean, named
+from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
-from rabbit_setup._model.text import closest, counted, listed, quoted
+from rabbit_setup._model.text import closest, counted, did_you_mean, listed, quoted
 from rabbit_setup._model.version import Since
 
 

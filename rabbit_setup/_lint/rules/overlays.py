@@ -11,7 +11,7 @@ from rabbit_setup._model.text import closest, quoted
 _MOST_COMPARED = 200
 
 
-@rule("misspelt-in-overlay", "warning", needs_every_file=True, live=True)
+@rule("misspelt-in-overlay", "warning", needs_every_file=True, warns_in_plan=True)
 def misspelt_in_overlay(context: Context) -> Iterator[Finding]:
     """An overlay names an object that the files lack, and they declare one of nearly that name."""
     for new in context.declared.new_in_overlays[:_MOST_COMPARED]:

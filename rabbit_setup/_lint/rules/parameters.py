@@ -5,10 +5,10 @@ from typing import Any
 
 from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM, UPSTREAM_SET
 from rabbit_setup._kinds.settings import PARAMETER_CHOICES, SHOVEL_KEYS, UPSTREAM_KEYS
-from rabbit_setup._lint.context import Context, did_you_mean, named
+from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._model.resource import Attributes, Resource, join_name, secrets_in, split_name
-from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.text import did_you_mean, listed, quoted
 
 Fault = tuple[str, str, str]
 """The key to point at, what is wrong, and the cure."""

@@ -43,7 +43,7 @@ def _names(targets: list[Resource]) -> str:
     return listed((quoted(target.key.name) for target in targets), 3)
 
 
-@rule("policy-tie", "warning", live=True)
+@rule("policy-tie", "warning", warns_in_plan=True)
 def policy_tie(context: Context) -> Iterator[Finding]:
     """Two policies of one priority match an object, and which of them applies is undefined."""
     ties: dict[tuple[Resource, Resource], list[Resource]] = defaultdict(list)
@@ -62,7 +62,7 @@ def policy_tie(context: Context) -> Iterator[Finding]:
         yield Finding(ours, message, cure)
 
 
-@rule("shadowed-policy", "warning", live=True)
+@rule("shadowed-policy", "warning", warns_in_plan=True)
 def shadowed_policy(context: Context) -> Iterator[Finding]:
     """An object loses a policy's keys to a policy of higher priority."""
     losses: dict[tuple[Resource, Resource, str], list[Resource]] = defaultdict(list)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, checked_policy_key
-from rabbit_setup._lint.context import Context, did_you_mean, named
+from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._lint.values import cure_for
 from rabbit_setup._model.resource import Attributes
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 from rabbit_setup._routing import patterns
 from rabbit_setup._routing.policies import POLICY_KINDS
 
@@ -82,7 +82,7 @@ def _bad_combinations(definition: Attributes) -> Iterator[tuple[str, str]]:
         yield "ha-mode", "Set ha-params to a list of nodes."
 
 
-@rule("invalid-pattern", "error", live=True)
+@rule("invalid-pattern", "error", warns_in_plan=True)
 def invalid_pattern(context: Context) -> Iterator[Finding]:
     """A pattern is no regular expression, or is too long for the broker."""
     for resource, field in context.patterns():

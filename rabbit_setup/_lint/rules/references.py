@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.user import user_key
 from rabbit_setup._lint.context import Context, named
@@ -63,9 +64,8 @@ def unknown_user(context: Context) -> Iterator[Finding]:
     # A login that may not read users sees none, and a plan refuses it files that declare any.
     seen = {user.key.connection for user in context.every("user")}
     for permission in context.written("permission", "topic_permission"):
-        name = (
-            permission.key.name if permission.key.kind == "permission" else split_name(permission.key.name)[0]
-        )
+        name = KINDS[permission.key.kind].user_of(permission.key)
+        assert name is not None
         key = user_key(permission.key.connection, name)
         if key in context.resources or (name == "guest" and not context.in_plan):
             continue

@@ -16,7 +16,7 @@ _HASHES = 2
 _UPSTREAM_PATTERN = "federation-upstream-pattern"
 
 
-@rule("over-broker-limit", "error", live=True)
+@rule("over-broker-limit", "error", warns_in_plan=True)
 def over_broker_limit(context: Context) -> Iterator[Finding]:
     """A pattern, a user's tags or a binding key is larger than recent brokers take."""
     if context.version < Since.SIZE_LIMITS_IN_SOME_RELEASES:

@@ -11,7 +11,7 @@ from rabbit_setup._model.located import Span
 _TAG = re.compile(r"\{\{-?\s*+[.$\w][^{}]*+\}\}")
 
 
-@rule("unrendered-template", "warning", live=True)
+@rule("unrendered-template", "warning", warns_in_plan=True)
 def unrendered_template(context: Context) -> Iterator[Finding]:
     """A quoted name or value has a tag of Jinja or Helm."""
     for path, source in context.declared.sources.items():

@@ -31,7 +31,7 @@ def needs_newer_rabbitmq(context: Context) -> Iterator[Finding]:
         if vhost.attributes.get(PROTECTED):
             yield Finding(vhost, lacks(PROTECTED, Since.DELETION_PROTECTION), _UPGRADE, (PROTECTED,))
     for key, ladder in context.declared.ladders.items() if context.version < Since.LADDERS else ():
-        message = lacks(ladder.origin.shorthand.partition(":")[0], Since.LADDERS)
+        message = lacks(ladder.keyword, Since.LADDERS)
         parts = (key.sibling("exchange", LadderNames(key.name).dead),)
         yield Finding(context.resources[key], message, _UPGRADE, ladder.origin.span, also=parts)
     for parameter in context.written("parameter"):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from rabbit_setup._kinds.queue import STREAM
-from rabbit_setup._lint.context import Context, did_you_mean
+from rabbit_setup._lint.context import Context
 from rabbit_setup._lint.registry import Finding, rule
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 from rabbit_setup._model.workers import Budget, declared_budgets, declared_workers
 
 _COMFORTABLE_PERCENT = 70
