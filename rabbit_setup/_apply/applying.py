@@ -10,13 +10,12 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.errors import BrokerError, PartialApplyError, RefusedError, UsageError
 from rabbit_setup._model.plan import Changeset, Progress, no_progress
-from rabbit_setup._plan.assessing import assess, lasting_obstacles, present_obstacles
+from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._plan.broker_facts import BrokerFacts
 from rabbit_setup._plan.consent import Consent
+from rabbit_setup._plan.planner import ClusterPlan, changeset_of, plan_cluster
 from rabbit_setup._plan.plans import Plan
-from rabbit_setup._plan.shorthand_diff import shorthand_changes
-from rabbit_setup._plan.staleness import check_is_same_cluster, refreshed
-from rabbit_setup._plan.transition import Transition
-from rabbit_setup._scope.check import plan_beyond_scope
+from rabbit_setup._plan.staleness import Repeat
 
 
 @dataclass
@@ -30,9 +29,9 @@ class Attempt:
 def checked(plan: Plan, sessions: Mapping[str, Session]) -> Changeset:
     """The plan as its brokers are now, with today's hazards added. It may refuse."""
     with _closing_amqp(sessions):
-        transitions = _check(plan, sessions)
-    lines = {key: fields for o in transitions.values() for key, fields in shorthand_changes(o).items()}
-    return replace(_with_steps(plan._changeset, transitions), shorthands=lines)
+        plans = _check(plan, sessions)
+    now = changeset_of(list(plans.values()), several_connections=plan._changeset.several_connections)
+    return replace(plan._changeset, steps=now.steps, shorthands=now.shorthands)
 
 
 def apply_plan(
@@ -45,11 +44,11 @@ def apply_plan(
 ) -> Journal:
     attempt = attempt or Attempt()
     with _closing_amqp(sessions), ExitStack() as locks:
-        transitions = _check(plan, sessions)
-        changeset = attempt.changeset = _with_steps(plan._changeset, transitions)
+        plans = _check(plan, sessions)
+        changeset = attempt.changeset = _with_steps(plan._changeset, plans)
         consent.check(changeset)
         journal = attempt.journal = Journal(len(changeset.steps), progress)
-        executors = {name: Executor(sessions[name], o, consent, journal) for name, o in transitions.items()}
+        executors = {name: Executor(sessions[name], p, consent, journal) for name, p in plans.items()}
         try:
             for executor in executors.values():
                 locks.callback(executor.replacer.release)
@@ -58,17 +57,12 @@ def apply_plan(
             raise RefusedError(f"{error} Nothing was written.") from None
         if wait:
             # Queues fill while their consumers leave.
-            again = {
-                name: assess(sessions[name], o.snapshot, o.steps, None) for name, o in transitions.items()
-            }
+            again = {name: _repeat(plan, sessions[name], p.transition.snapshot) for name, p in plans.items()}
             attempt.changeset = _with_steps(changeset, again)
             consent.check(attempt.changeset)
         for name, executor in executors.items():
             try:
-                retired = [part.key for part in changeset.cleanup if part.key.connection == name]
-                executor.run(
-                    retired, [rename for rename in changeset.renames if rename.old.connection == name]
-                )
+                executor.run()
             except (BrokerError, KeyboardInterrupt) as error:
                 # Moves may still be running, and keep their locks until their connections close.
                 locks.pop_all()
@@ -94,32 +88,27 @@ def _closing_amqp(sessions: Mapping[str, Session]) -> Iterator[None]:
             session.close_amqp()
 
 
-def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, Transition]:
-    planned, transitions = plan._changeset, {}
+def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, ClusterPlan]:
+    planned, plans = plan._changeset, {}
     if not planned.clusters:
         raise UsageError("A comparison of two topologies cannot be applied. Plan against the broker.")
     _refuse_for([found for found in planned.diagnostics if found.severity == "error"])
-    for name, mark in planned.clusters.items():
-        session = sessions[name]
-        steps = [step for step in planned.steps if step.key.connection == name]
-        cleanup = [part for part in planned.cleanup if part.key.connection == name] if plan._scope else []
-        snapshot = session.snapshot(({s.key.vhost for s in steps} | {r.key.vhost for r in cleanup}) - {""})
-        check_is_same_cluster(mark, snapshot)
-        transition = assess(session, snapshot, refreshed(steps, snapshot, plan._is_unchanged), None)
-        _refuse_for(
-            plan_beyond_scope(
-                plan._scope, transition.steps, snapshot.resources, transition.after.resources, cleanup
-            )
-        )
-        _refuse_for([*lasting_obstacles(session, transition), *present_obstacles(session, transition)])
-        transitions[name] = transition
-    return transitions
+    for name in planned.clusters:
+        keys = [step.key for step in planned.steps] + [r.key for r in planned.cleanup if plan._scope]
+        snapshot = sessions[name].snapshot({key.vhost for key in keys if key.connection == name} - {""})
+        plans[name] = _repeat(plan, sessions[name], snapshot)
+        _refuse_for(plans[name].diagnostics)
+    return plans
 
 
-def _with_steps(changeset: Changeset, transitions: Mapping[str, Transition]) -> Changeset:
-    return replace(
-        changeset, steps=tuple(step for transition in transitions.values() for step in transition.steps)
+def _repeat(plan: Plan, session: Session, snapshot: Snapshot) -> ClusterPlan:
+    return plan_cluster(
+        Repeat(plan._changeset, plan._is_unchanged), snapshot, BrokerFacts(session), plan._scope
     )
+
+
+def _with_steps(changeset: Changeset, plans: Mapping[str, ClusterPlan]) -> Changeset:
+    return replace(changeset, steps=tuple(step for plan in plans.values() for step in plan.steps))
 
 
 def _refuse_for(errors: list[Diagnostic]) -> None:

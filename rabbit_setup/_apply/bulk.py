@@ -50,7 +50,5 @@ def import_creates(client: ApiClient, cluster: Cluster, steps: Sequence[Step], j
 
 
 def _row(step: Step) -> Attributes:
-    if step.key.kind == "binding":
-        return step.resource.attributes
-    (request,) = KINDS[step.key.kind].write(step.resource, None)
-    return {"name": step.key.name, **request.body}
+    ((_, row),) = KINDS[step.key.kind].to_definitions(step.resource)
+    return row

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from rabbit_setup._generated.ladder import Role, recognise
-from rabbit_setup._kinds.exchange import ALTERNATE
+from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._management.counts import prove_empty
 from rabbit_setup._management.deleting import delete_queue
 from rabbit_setup._management.journal import Journal, RolledBackError, delete
@@ -33,9 +33,9 @@ def clean_up(session: Session, retired: Collection[Key], edited: Collection[Key]
 
     policies = Policies(live.values(), version)
     onward = {
-        key: policies.effective(resource).get("dead-letter-exchange" if key.kind == "queue" else ALTERNATE)
+        key: policies.effective(resource).get(KINDS[key.kind].onward_setting)
         for key, resource in live.items()
-        if key.kind in ("queue", "exchange")
+        if is_destination(key)
     }
 
     users = Counter(key.sibling("exchange", name) for key, name in onward.items() if isinstance(name, str))

@@ -1,7 +1,7 @@
 """Make one cluster's steps, stage by stage. The first stage with a failure is the last."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from rabbit_setup._apply.bulk import import_creates
@@ -9,8 +9,7 @@ from rabbit_setup._apply.cleanup import clean_up
 from rabbit_setup._apply.hash_bindings import refill_slot
 from rabbit_setup._apply.readback import discrepancies
 from rabbit_setup._apply.removal import remove_queues
-from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.binding import destination_of
+from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._management.failures import (
     LoginError,
     NotAllowedError,
@@ -21,32 +20,34 @@ from rabbit_setup._management.failures import (
 from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, RolledBackError, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.plan import Rename, Step
+from rabbit_setup._model.plan import PlannedStep
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed
 from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.obstacles import outlives_deletion
-from rabbit_setup._plan.order import Phase, Stage, stages
+from rabbit_setup._plan.order import Phase, Stage
+from rabbit_setup._plan.planner import ClusterPlan
 from rabbit_setup._plan.redeclare import SWAPPED_TOGETHER
-from rabbit_setup._plan.transition import Transition
 from rabbit_setup._transfers.replace.replacer import Replacer
 
 _log = logging.getLogger(__name__)
 
 
 class Executor:
-    def __init__(self, session: Session, transition: Transition, consent: Consent, journal: Journal) -> None:
+    def __init__(self, session: Session, plan: ClusterPlan, consent: Consent, journal: Journal) -> None:
         self._session = session
         self._client = session.client
-        self._transition = transition
+        self._plan = plan
+        self._transition = plan.transition
         self._consent = consent
         self._journal = journal
-        self.replacer = Replacer(session, transition, consent, journal)
+        self.replacer = Replacer(session, plan, consent, journal)
 
-    def run(self, retired: Collection[Key], renames: Sequence[Rename]) -> None:
+    def run(self) -> None:
         """Failures are in the journal. Raises only where no one step is to blame."""
-        ordered = stages(self._transition)
+        ordered, renames = self._plan.stages, self._plan.renames
+        retired = [part.key for part in self._plan.comparison.cleanup]
         building = [stage for stage in ordered if stage.phase < Phase.DELETE]
         deleting = [stage for stage in ordered if stage.phase is Phase.DELETE]
         renaming = None
@@ -65,9 +66,7 @@ class Executor:
             return
         made = [step for stage in (*building, *deleting) for step in stage.steps]
         olds = {rename.old for rename in renames}
-        kept = [
-            r for r in self.replacer.carried() if r.key.kind != "binding" or destination_of(r) not in olds
-        ]
+        kept = [r for r in self._plan.restored if subject_of(r) not in olds]
         if made and not self._read_back(made, kept):
             return
         if renaming:
@@ -79,7 +78,7 @@ class Executor:
             if stage.phase is Phase.LOGIN and not self._change_login(stage):
                 return
 
-    def _build(self, stage: Stage) -> bool:
+    def _build(self, stage: Stage[PlannedStep]) -> bool:
         if stage.phase is Phase.REPLACE_QUEUES:
             self.replacer.begin_queues()
             return self._run_lanes(stage, self._make, SWAPPED_TOGETHER)
@@ -89,11 +88,13 @@ class Executor:
             import_creates(self._client, self._transition.snapshot.cluster, stage.steps, self._journal)
         return self._run_lanes(stage, self._make)
 
-    def _run_lanes(self, stage: Stage, make: Callable[[Step], None], width: int = PARALLEL_WRITES) -> bool:
+    def _run_lanes(
+        self, stage: Stage[PlannedStep], make: Callable[[PlannedStep], None], width: int = PARALLEL_WRITES
+    ) -> bool:
         journal = self._journal
         _log.debug("Stage %s: %s", stage.phase.name.lower(), counted(len(stage.steps), f"{stage.kind} step"))
 
-        def run_lane(lane: list[Step]) -> None:
+        def run_lane(lane: list[PlannedStep]) -> None:
             for step in lane:
                 if journal.stopping.is_set():
                     return
@@ -114,14 +115,14 @@ class Executor:
             pool.shutdown(wait=False, cancel_futures=True)
         return not journal.failed
 
-    def _make(self, step: Step) -> None:
+    def _make(self, step: PlannedStep) -> None:
         if step.action == "replace":
             with self._journal.writing():
                 self.replacer.replace(step)
         elif step.after is None:
             self._remove(step.resource)
         else:
-            for request in KINDS[step.key.kind].write(self.replacer.for_now(step), step.before):
+            for request in KINDS[step.key.kind].write(self.replacer.interim_resource(step), step.before):
                 with self._journal.writing(RejectedError, NotFoundError, LoginError):
                     self._client.send(request)
 
@@ -129,16 +130,16 @@ class Executor:
         with self._journal.writing(RejectedError, LoginError):
             delete(self._client, [live])
 
-    def _refill_slot(self, step: Step) -> None:
+    def _refill_slot(self, step: PlannedStep) -> None:
         with self._journal.writing():
             refill_slot(self._client, step.resource, self._transition)
 
-    def _delete(self, deleting: list[Stage]) -> bool:
+    def _delete(self, deleting: list[Stage[PlannedStep]]) -> bool:
         # Replacements have made bindings anew since the last look, and a binding is deleted by its live key.
         doomed = {step.key for stage in deleting for step in stage.steps}
         live = self._session.snapshot({key.vhost for key in doomed} - {""}).resources
 
-        def remove(step: Step) -> None:
+        def remove(step: PlannedStep) -> None:
             if step.key.kind == "vhost":
                 self._check_is_empty(step.key)
             if step.key in live:
@@ -165,13 +166,13 @@ class Executor:
         if others := [r.key.address() for r in inside if outlives_deletion(r, snapshot)]:
             raise RolledBackError(f"It now holds {listed(others, 3)}, so it was not deleted.")
 
-    def _read_back(self, steps: Sequence[Step], kept: Sequence[Resource] = ()) -> bool:
+    def _read_back(self, steps: Sequence[PlannedStep], kept: Sequence[Resource] = ()) -> bool:
         self._journal.waiting("Reading the result back")
         for key, fault in discrepancies(self._session, steps, kept).items():
             self._journal.fail(key, fault)
         return not self._journal.failed
 
-    def _change_login(self, stage: Stage) -> bool:
+    def _change_login(self, stage: Stage[PlannedStep]) -> bool:
         if not self._run_lanes(stage, self._make):
             return False
         if stage.kind != "user":

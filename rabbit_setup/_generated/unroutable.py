@@ -33,15 +33,8 @@ def _by_vhost(resources: Iterable[Resource]) -> dict[Key, dict[Key, Resource]]:
 
 
 def above_catch_alls(declared: Declared, live: Resources) -> Declared:
-    """The files, with our policy ranked above a provider's wherever that takes nothing from an exchange.
-
-    One that the broker has at the lowest priority stays there: an upgrade plans no change.
-    """
-    catches = [
-        ours
-        for ours in _catches(declared)
-        if ours.key not in live or live[ours.key]["priority"] != LOWEST_PRIORITY
-    ]
+    """The files, with our policy ranked above a provider's wherever that takes nothing from an exchange."""
+    catches = _catches(declared)
     everything = {**live, **declared.resources}.values() if catches else ()
     policies = _by_vhost(r for r in everything if r.key.kind == "policy" and r.key.name != UNROUTABLE_POLICY)
     raised = {

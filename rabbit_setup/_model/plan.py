@@ -13,6 +13,8 @@ Action = Literal["create", "update", "replace", "rename", "delete"]
 Method = Literal["move", "recreate"]
 """How an object is replaced: with its messages kept in holding queues, or by a delete and a create."""
 
+Declaration = Literal["with its type", "with no type"]
+
 Progress = Callable[[str, int, int], None]
 """Takes what is being done, how much of it is, and how much there is."""
 
@@ -65,7 +67,7 @@ class Effect:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One change to one object."""
+    """One change to one object, as a comparison finds it."""
 
     action: Action
     key: Key
@@ -73,16 +75,6 @@ class Step:
     """None for a create, and for a rename to a queue that is not there yet."""
     after: Resource | None
     fields: tuple[Field, ...] = ()
-    hazards: tuple[Hazard, ...] = ()
-    notes: tuple[str, ...] = ()
-    effects: tuple[Effect, ...] = ()
-    counts: Counts | None = None
-    method: Method | None = None
-    """For a replacement, once its hazards are known."""
-    consumers: tuple[Consumer, ...] = ()
-    """Of a queue that is replaced, as far as the broker lists them."""
-    app_declares: Literal["with its type", "with no type"] | None = None
-    """For the replacement of an object that is `declared_by: app`."""
     renames: Key | None = None
     """The queue whose bindings and messages this one takes over."""
     part_of: Key | None = None
@@ -103,6 +95,25 @@ class Step:
     def host(self) -> Key | None:
         """`part_of`, or for a delete between two sets of files, whatever the old ones generated it for."""
         return self.part_of or self.resource.generated_by
+
+    def planned(self, **findings: Any) -> "PlannedStep":
+        return PlannedStep(*(getattr(self, name) for name in Step.__match_args__), **findings)
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedStep(Step):
+    """A step with all that the planner has found out about it."""
+
+    hazards: tuple[Hazard, ...] = ()
+    notes: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    counts: Counts | None = None
+    method: Method | None = None
+    """For a replacement."""
+    consumers: tuple[Consumer, ...] = ()
+    """Of a queue that is replaced, as far as the broker lists them."""
+    app_declares: Declaration | None = None
+    """For the replacement of an object that is `declared_by: app`."""
 
 
 class Rename(NamedTuple):
@@ -157,7 +168,7 @@ class Drift:
 class Changeset:
     """The inside of a plan. It may span several connections."""
 
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PlannedStep, ...] = ()
     """In the order in which they would be made."""
     unmanaged: tuple[Key, ...] = ()
     cleanup: tuple[Resource, ...] = ()

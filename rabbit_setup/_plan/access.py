@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._model.plan import REVOKES_ACCESS, Hazard, Step
 from rabbit_setup._model.resource import split_name
@@ -48,7 +48,7 @@ def _is_for_newcomers(step: Step, transition: Transition) -> bool:
 def _lost_rights(step: Step, transition: Transition) -> list[str]:
     assert step.before and step.after
     inside = (resource.key for resource in transition.dependents.of(step.key.vhost_key))
-    names = {key.name for key in inside if key.kind in ("queue", "exchange") and transition.stays(key)}
+    names = {key.name for key in inside if is_destination(key) and transition.stays(key)}
     in_order = [*sorted(names - BUILT_IN_EXCHANGES.keys()), *BUILT_IN_EXCHANGES]
     lost = []
     for right in (difference.path[0] for difference in step.fields):

@@ -1,85 +1,85 @@
 """The changes between two versions of the files. With no broker to count on, each hazard is a possibility."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from rabbit_setup._generated.ladder import Role, recognise
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
-from rabbit_setup._model.plan import Changeset, Hazard, Step
+from rabbit_setup._model.plan import Changeset, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._model.version import NEWEST
-from rabbit_setup._plan.changes import explained, finish_deletions
 from rabbit_setup._plan.diff import deletion
-from rabbit_setup._plan.hazards import Assessment
+from rabbit_setup._plan.facts import Facts
+from rabbit_setup._plan.intent import Comparison, Intent, Remarks
+from rabbit_setup._plan.planner import changeset_of, plan_cluster
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
 from rabbit_setup._plan.transition import Transition
-from rabbit_setup._plan.undeclared import sort_undeclared
+from rabbit_setup._plan.undeclared import Undeclared, note_mass_deletion, sort_undeclared, with_riders
 from rabbit_setup._routing.messages import route_message
 
 _NOT_OWNED = "`owns` does not cover it, so apply leaves it on the broker even with --prune."
 _OF_APP = "Its destination is declared by an application, so apply leaves it on the broker."
 
 
-def snapshot_of(old: Declared, new: Declared) -> Snapshot:
-    return Snapshot(
-        "", Cluster("", new.rabbitmq or NEWEST, "", frozenset()), old.resources, is_from_files=True
-    )
-
-
 def plan_against(old: Declared, new: Declared) -> Changeset:
     """What an apply with --prune would do to a broker that equals the old files."""
-    snapshot = snapshot_of(old, new)
-    renames = pending_renames(new, snapshot)
-    changes = changes_with_renames(new.resources, renames, snapshot)
+    cluster = Cluster("", new.rabbitmq or NEWEST, "", frozenset())
+    snapshot = Snapshot("", cluster, old.resources, is_from_files=True)
     unpruned, pruned = (sort_undeclared(new, snapshot, prune=prune) for prune in (False, True))
-    queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
-    everything = [*pruned.deletions, *_left_by_prune(old, new, {step.key for step in pruned.deletions})]
-    transition = Transition(snapshot, [*changes, *finish_deletions(everything, queues)])
-    steps = Assessment(Transition(snapshot, explained(transition, new))).assessed(None)
+    remarks: dict[Key, Remarks] = defaultdict(Remarks)
+    deletions = [*pruned.deletions, *_left_by_prune(old, new, {s.key for s in pruned.deletions}, remarks)]
     # An object that stays can be a risk too, and the apply may not prune, or may own only a part.
-    others: dict[Key, list[Hazard]] = defaultdict(list)
-    for kept in (unpruned, pruned) if everything else ():
-        deletions = finish_deletions(kept.deletions, kept.owned_queues)
-        steps_then = explained(Transition(snapshot, [*changes, *deletions]), new)
-        for step in Assessment(Transition(snapshot, steps_then)).assessed(None):
-            others[step.key] += step.hazards
-    return Changeset(
-        steps=tuple(_with_more(step, others[step.key]) for step in steps),
-        cleanup=tuple(pruned.cleanup),
-        renames=tuple(renames),
-        diagnostics=tuple(_lost_routes(old, transition)),
-        several_connections=old.has_several_connections or new.has_several_connections,
+    for kept in (unpruned, pruned) if deletions else ():
+        for step in plan_cluster(_Review(new, kept), snapshot, Facts()).steps:
+            by_name = {hazard.name: hazard for hazard in (*remarks[step.key].hazards, *step.hazards)}
+            remarks[step.key].hazards = list(by_name.values())
+    queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
+    everything = Undeclared(deletions, cleanup=pruned.cleanup, owned_queues=queues)
+    plan = plan_cluster(_Review(new, everything, remarks), snapshot, Facts())
+    plan.diagnostics.extend(_lost_routes(old, plan.transition))
+    return changeset_of(
+        [plan], several_connections=old.has_several_connections or new.has_several_connections
     )
 
 
-def _left_by_prune(old: Declared, new: Declared, pruned: set[Key]) -> Iterator[Step]:
+@dataclass
+class _Review(Intent):
+    new: Declared
+    undeclared: Undeclared
+    remarks: dict[Key, Remarks] = field(default_factory=lambda: defaultdict(Remarks))
+
+    def compare(self, snapshot: Snapshot) -> Comparison:
+        renames, deletions = pending_renames(self.new, snapshot), self.undeclared.deletions
+        steps = [*changes_with_renames(self.new.resources, renames, snapshot), *with_riders(deletions)]
+        note_mass_deletion(deletions, self.undeclared.owned_queues, self.remarks)
+        return Comparison(steps, self.remarks, self.new, cleanup=self.undeclared.cleanup, renames=renames)
+
+
+def _left_by_prune(
+    old: Declared, new: Declared, pruned: set[Key], remarks: Mapping[Key, Remarks]
+) -> Iterator[Step]:
     """A reviewer still wants to see them go from the files."""
     parts = recognise(old.resources)
     for key, resource in old.resources.items():
         part = parts.get(key)
         is_retired = part and part.queue in new.resources and part.role is not Role.ERROR
-        subject = part.queue if part else destination_of(resource) if key.kind == "binding" else key
+        subject = part.queue if part else subject_of(resource)
         if not (key in new.resources or key in pruned or is_retired or subject in new.renames):
             why = _OF_APP if key.kind == "binding" and new.is_apps(destination_of(resource)) else _NOT_OWNED
-            notes = () if resource.generated_by or _is_owned_whole(resource, new) else (why,)
-            yield replace(deletion(resource), part_of=resource.generated_by, notes=notes)
+            if not (resource.generated_by or _is_owned_whole(resource, new)):
+                remarks[key].notes.append(why)
+            yield deletion(resource, resource.generated_by)
 
 
 def _is_owned_whole(resource: Resource, new: Declared) -> bool:
     """In a vhost that the files no longer declare, the vhost's own step says whether it stays."""
     return KINDS[resource.key.kind].in_vhost and resource.key.vhost_key not in new.scopes
-
-
-def _with_more(step: Step, hazards: list[Hazard]) -> Step:
-    named = {hazard.name for hazard in step.hazards}
-    more = {hazard.name: hazard for hazard in hazards if hazard.name not in named}
-    return replace(step, hazards=(*step.hazards, *more.values())) if more else step
 
 
 def _lost_routes(old: Declared, transition: Transition) -> Iterator[Diagnostic]:

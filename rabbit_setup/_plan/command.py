@@ -114,7 +114,7 @@ def _against_broker(
     with broker.sessions(declared.connections) as sessions, progress_bar() as report:
         ports = sandbox_ports(broker)
         if drift:
-            from rabbit_setup._plan.drifting import find_drift
+            from rabbit_setup._plan.drift import find_drift
 
             return find_drift(declared, sessions, ports)
         for name, session in sessions.items():

@@ -6,19 +6,17 @@ from collections.abc import Iterable
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._model.resource import Key, Resource, Resources
-from rabbit_setup._model.version import Since, Version
+from rabbit_setup._model.version import Version
 
 
 class Dependents:
     def __init__(self, live: Resources, version: Version) -> None:
         self._live = live
         self._by_key: dict[Key, list[Resource]] = defaultdict(list)
-        takes_topic_permissions = version >= Since.TOPIC_PERMISSION_GOES_WITH_EXCHANGE
         for key, resource in live.items():
             kind = KINDS[key.kind]
-            for needed in kind.needs(resource):
-                if takes_topic_permissions or (key.kind, needed.kind) != ("topic_permission", "exchange"):
-                    self._by_key[needed].append(resource)
+            for needed in kind.is_deleted_with(resource, version):
+                self._by_key[needed].append(resource)
             if kind.in_vhost:
                 self._by_key[key.vhost_key].append(resource)
 

@@ -1,23 +1,26 @@
-"""The deletions that take declared objects off one cluster."""
+"""The intent of `destroy`: take declared objects off one cluster."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 
 from rabbit_setup._generated.ladder import recognise
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.providers import is_providers
-from rabbit_setup._model.diagnostic import diagnose
+from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, counted, quoted
 from rabbit_setup._model.topology import Declared
-from rabbit_setup._plan.changes import ClusterPlan, finish_deletions, own_grants, unreadable
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._plan.diff import deletion
+from rabbit_setup._plan.effects import outdated_copies
+from rabbit_setup._plan.intent import Comparison, Intent
 from rabbit_setup._plan.obstacles import outlives_deletion
-from rabbit_setup._plan.undeclared import belongs_to_login
+from rabbit_setup._plan.rights import add_own_grants, unreadable
+from rabbit_setup._plan.transition import Transition
+from rabbit_setup._plan.undeclared import belongs_to_login, note_mass_deletion, with_riders
 
 
 def declared_at(addresses: Iterable[str], declared: Declared) -> set[Key]:
@@ -44,8 +47,20 @@ def declared_at(addresses: Iterable[str], declared: Declared) -> set[Key]:
     return chosen
 
 
-def plan_destruction(declared: Declared, snapshot: Snapshot, only: Collection[Key] | None) -> ClusterPlan:
-    """All that the files declare, or `only` some of it with whatever of theirs cannot exist without it."""
+@dataclass
+class Destroy(Intent):
+    declared: Declared
+    only: Collection[Key] | None
+    """These, with whatever of the files cannot exist without them. With None, all that is declared."""
+
+    def compare(self, snapshot: Snapshot) -> Comparison:
+        return _destruction(self.declared, snapshot, self.only)
+
+    def findings(self, transition: Transition) -> Iterable[Diagnostic]:
+        return outdated_copies(transition)
+
+
+def _destruction(declared: Declared, snapshot: Snapshot, only: Collection[Key] | None) -> Comparison:
     live = snapshot.resources
     dependents = Dependents(live, snapshot.cluster.version)
     owners = {key: part.queue for key, part in recognise(live).items()}
@@ -62,7 +77,7 @@ def plan_destruction(declared: Declared, snapshot: Snapshot, only: Collection[Ke
             skipped[key] = "it belongs to the login in use"
             continue
         doomed[key] = resource
-        if key.kind in ("queue", "exchange"):
+        if is_destination(key):
             doomed |= {
                 binding.key: binding for binding in dependents.bindings(key) if destination_of(binding) == key
             }
@@ -79,14 +94,19 @@ def plan_destruction(declared: Declared, snapshot: Snapshot, only: Collection[Ke
             skipped[key] = reason if others else f"{reason} delete it"
             del doomed[key]
 
-    deletions = [replace(deletion(resource), part_of=owners.get(key)) for key, resource in doomed.items()]
-    steps = finish_deletions(deletions, [key for key in ours if key.kind == "queue" and key not in owners])
+    deletions = [deletion(resource, owners.get(key)) for key, resource in doomed.items()]
     diagnostics = list(unreadable(declared, snapshot)) if only is None or set(only) - live.keys() else []
     for key in snapshot.replacements:
         if key in doomed or any(binding.key in doomed for binding in dependents.bindings(key)):
             message = f"A replacement of {key.address()} is under way, and holds its messages or bindings."
             diagnostics.append(diagnose("unfinished-replacement", None, message, "Run apply first."))
-    return ClusterPlan([*own_grants(steps, snapshot), *steps], skipped=skipped, diagnostics=diagnostics)
+    comparison = Comparison(
+        with_riders(deletions), declared=declared, skipped=skipped, diagnostics=diagnostics
+    )
+    owned = [key for key in ours if key.kind == "queue" and key not in owners]
+    note_mass_deletion(deletions, owned, comparison.remarks)
+    add_own_grants(comparison, snapshot)
+    return comparison
 
 
 def _closure(

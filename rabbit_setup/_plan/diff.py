@@ -5,7 +5,7 @@ from typing import Any
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.plan import Action, Field, Step
-from rabbit_setup._model.resource import Attributes, Resource, Resources, canonical, same
+from rabbit_setup._model.resource import Attributes, Key, Resource, Resources, canonical, same
 
 
 def is_current(wanted: Resource, live: Resource) -> bool:
@@ -46,8 +46,8 @@ def compare(wanted: Resources, live: Resources) -> list[Step]:
     return [step for key, resource in wanted.items() if (step := step_for(resource, live.get(key)))]
 
 
-def deletion(live: Resource) -> Step:
-    return Step("delete", live.key, live, None)
+def deletion(live: Resource, part_of: Key | None = None, shorthand: str = "") -> Step:
+    return Step("delete", live.key, live, None, part_of=part_of, shorthand=shorthand)
 
 
 def _leaves(attributes: Attributes, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

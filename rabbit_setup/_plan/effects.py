@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from rabbit_setup._generated.ladder import Role, carried_over, recognise
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.names import DEAD_LETTER_POLICY_PREFIX
-from rabbit_setup._model.plan import Effect, Field, Step
+from rabbit_setup._model.plan import Effect, Field
 from rabbit_setup._model.resource import Attributes, Key, Resource, same
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._plan.transition import Transition
@@ -18,17 +17,17 @@ from rabbit_setup._routing.policies import POLICY_KINDS
 from rabbit_setup._routing.router import Router
 
 
-def with_effects(transition: Transition, declared: Collection[Key]) -> list[Step]:
-    """The steps, each with the effects that it causes on queues and exchanges that exist and stay."""
+def effects_by_step(transition: Transition, declared: Collection[Key]) -> dict[Key, list[Effect]]:
+    """The effects that each step has on the queues and exchanges that exist and stay."""
     vhosts = {step.key.vhost_key for step in transition.steps if step.key.kind in POLICY_KINDS}
     replaced = {step.key for step in transition.steps if step.action == "replace"}
     effects: dict[Key, list[Effect]] = defaultdict(list)
     for key, resource in transition.snapshot.resources.items() if vhosts or replaced else ():
-        is_affected = key in replaced or (key.kind in ("queue", "exchange") and key.vhost_key in vhosts)
+        is_affected = key in replaced or (is_destination(key) and key.vhost_key in vhosts)
         if is_affected and transition.stays(key) and not KINDS[key.kind].is_brokers_own(resource):
             for field in _differences(key, transition):
                 effects[_cause(key, field, transition)].append(Effect(key, field, key in declared))
-    return [replace(s, effects=tuple(effects[s.key])) if s.key in effects else s for s in transition.steps]
+    return effects
 
 
 def _differences(key: Key, transition: Transition) -> Iterator[Field]:

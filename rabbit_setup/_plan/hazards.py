@@ -1,87 +1,120 @@
 """Name what each change puts at risk. These rules serve every kind of plan, with a broker or without."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
+from rabbit_setup._kinds import is_destination, subject_of
 from rabbit_setup._kinds.queue import STREAM
+from rabbit_setup._model.clients import Consumer
 from rabbit_setup._model.counts import NO_BROKER, Counts
-from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, MOVES_MESSAGES, Hazard, Method, Step
+from rabbit_setup._model.plan import (
+    DROPS_CONSUMERS,
+    LOSES_MESSAGES,
+    MOVES_MESSAGES,
+    Hazard,
+    Method,
+    PlannedStep,
+    Step,
+)
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._plan import access, consumers, interim, publishers, redeclare
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.redeclare import Applications
-from rabbit_setup._plan.tightening import Tightening, tightenings
+from rabbit_setup._plan.facts import Facts
+from rabbit_setup._plan.intent import Remarks
+from rabbit_setup._plan.tightening import tightenings
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing import limits
 from rabbit_setup._routing.deaths import dead_letter_target, delivery_limit
 from rabbit_setup._routing.policies import Policies
 
+_NO_REMARKS = Remarks()
 
-class Assessment:
-    """Ask `queues_to_count`, count them, and give the counts to `assessed`."""
 
-    def __init__(self, transition: Transition) -> None:
+def assess(
+    transition: Transition, in_order: Sequence[Step], remarks: Mapping[Key, Remarks], facts: Facts | None
+) -> dict[Key, PlannedStep]:
+    """Each step with its hazards, its notes and its method. What was remarked before stands."""
+    assessment = facts and _Assessment(transition, in_order, remarks, facts)
+    planned = {}
+    for step in in_order:
+        known = remarks.get(step.key) or _NO_REMARKS
+        # Creating what carries messages puts nothing at risk.
+        is_harmless = step.action == "create" and is_destination(subject_of(step.resource))
+        found = assessment.of(step) if assessment and not is_harmless else _Found()
+        names = {hazard.name for hazard in found.hazards}
+        planned[step.key] = step.planned(
+            hazards=(*found.hazards, *(hazard for hazard in known.hazards if hazard.name not in names)),
+            notes=tuple(dict.fromkeys([*known.notes, *found.notes])),
+            effects=tuple(known.effects),
+            counts=found.counts,
+            method=found.method,
+            consumers=found.consumers,
+            app_declares=known.app_declares,
+        )
+    return planned
+
+
+class _Found(NamedTuple):
+    hazards: Sequence[Hazard] = ()
+    notes: Sequence[str] = ()
+    counts: Counts | None = None
+    method: Method | None = None
+    consumers: tuple[Consumer, ...] = ()
+
+
+class _Assessment:
+    def __init__(
+        self, transition: Transition, in_order: Sequence[Step], remarks: Mapping[Key, Remarks], facts: Facts
+    ) -> None:
         self._transition = transition
+        self._remarks = remarks
         self._replacements = transition.snapshot.replacements
         self._queue_steps = [
             step
             for step in transition.steps
             if step.key.kind == "queue" and step.action in ("replace", "delete")
         ]
-        self._renames = [step for step in transition.steps if step.renames]
+        self._tightenings = tightenings(transition, in_order)
+        self._counts = facts.counts(transition, *self._queues_to_count())
+        replaced = [step for step in transition.steps if step.action == "replace"]
+        self._methods = {step.key: self._method(step) for step in replaced}
+        self._moves = [step for step in replaced if self._methods[step.key] == "move"]
+        self._applications = facts.applications(
+            transition, self._counts, [step for step in replaced if self._known(step).app_declares]
+        )
 
-    def queues_to_count(self) -> tuple[list[Key], list[Key]]:
+    def _known(self, step: Step) -> Remarks:
+        return self._remarks.get(step.key) or _NO_REMARKS
+
+    def _queues_to_count(self) -> tuple[list[Key], list[Key]]:
         """Those whose counts matter; and those of them for which it matters whether they are empty."""
+        renames = {step.renames: step.key for step in self._transition.steps if step.renames}
         to_prove = [found.queue for group in self._tightenings.values() for found in group]
         to_prove += [queue for queues in self._feeders.values() for queue in queues]
         to_prove += [s.key for s in self._queue_steps if s.action == "delete" or self._tightened(s.key)]
-        to_prove += [s.renames for s in self._renames if s.renames and self._rename_risk(s.renames, s.key)]
-        renamed = (step.renames for step in self._renames if step.renames)
-        everything = list(dict.fromkeys([*(step.key for step in self._queue_steps), *renamed, *to_prove]))
+        to_prove += [old for old, new in renames.items() if self._rename_risk(old, new)]
+        everything = list(dict.fromkeys([*(step.key for step in self._queue_steps), *renames, *to_prove]))
         return everything, [key for key in to_prove if key not in self._replacements]
 
-    def assessed(
-        self, counts: Mapping[Key, Counts] | None, applications: Applications | None = None
-    ) -> list[Step]:
-        """The steps with their hazards and methods. What they had already stands.
-
-        With no counts, there is no broker to count on, and whatever may be at risk is.
-        """
-        known = defaultdict(lambda: NO_BROKER) if counts is None else counts
-        applications = applications or Applications()
-        steps = [self._with_method(step, known, applications) for step in self._transition.steps]
-        transition = self._transition.with_steps(steps)
-        return [self._assessed(step, transition, known, applications) for step in steps]
-
-    def _with_method(self, step: Step, counts: Mapping[Key, Counts], applications: Applications) -> Step:
-        if step.action != "replace":
-            return step
-        if step.key.kind != "queue":
-            return replace(step, method="recreate")
-        listed_consumers = tuple(applications.in_vhost(step.key).of(step.key.name))
-        held = counts[step.key]
-        return replace(
-            step, method=self._method(step, held), consumers=listed_consumers if held.consumers else ()
-        )
-
-    def _assessed(
-        self, step: Step, transition: Transition, counts: Mapping[Key, Counts], applications: Applications
-    ) -> Step:
-        if step.action == "create" and step.key.kind in ("queue", "exchange", "binding"):
-            return step
-        held = counts[step.renames or step.key] if step.key.kind == "queue" else NO_BROKER
+    def of(self, step: Step) -> _Found:
+        transition, applications, method = self._transition, self._applications, self._methods.get(step.key)
+        held = self._counts[step.renames or step.key] if step.key.kind == "queue" else NO_BROKER
+        is_moved, app_declares = method == "move", self._known(step).app_declares
+        listed_consumers = applications.in_vhost(step.key).of(step.key.name) if method else ()
+        attached = tuple(listed_consumers) if held.consumers else ()
+        declaration = redeclare.OldDeclaration(step, app_declares, transition, applications)
         found = [
-            *self._of_queue(step, held, counts),
-            *self._of_policy(step, counts),
+            *self._of_queue(step, held),
+            *self._of_policy(step),
             *publishers.hazards(step, transition),
             *access.hazards(step, transition),
-            *consumers.hazards(step, held.consumers),
-            *redeclare.hazards(step, transition, applications, held.consumers),
+            *(consumers.hazards(step, held.consumers, attached) if is_moved else ()),
+            *declaration.hazards(held.consumers if is_moved else 0),
         ]
-        is_drained = step.method == "move" and held.messages != 0 and not step.resumes
+        is_drained = is_moved and held.messages != 0 and not step.resumes
         risk = self._interruption_risk(step.key) if is_drained else None
         notes = [
             *([f"It {risk}. A policy that names such an exchange keeps them."] if risk else ()),
@@ -89,31 +122,34 @@ class Assessment:
             *(publishers.notes_on_bindings(step, transition) if step.action == "replace" else ()),
             *(publishers.notes_on_renaming(step.renames, transition) if step.renames else ()),
             *(() if found else publishers.notes(step, transition)),
-            *consumers.notes(step, transition.version),
-            *redeclare.notes(step, transition, applications),
+            *consumers.notes(step, attached, transition.version),
+            *(
+                redeclare.notes_on_order(step.key, transition, self._moves)
+                if step.key.kind == "vhost"
+                else ()
+            ),
+            *declaration.notes(),
         ]
-        names = {hazard.name for hazard in found}
-        return replace(
-            step,
-            hazards=(*found, *(hazard for hazard in step.hazards if hazard.name not in names)),
-            notes=tuple(dict.fromkeys([*step.notes, *notes])),
-            counts=None if held is NO_BROKER else held,
-        )
+        return _Found(found, notes, None if held is NO_BROKER else held, method, attached)
 
-    def _method(self, step: Step, held: Counts) -> Method:
+    def _method(self, step: Step) -> Method:
+        if step.key.kind != "queue":
+            return "recreate"
         if marker := self._replacements.get(step.key):
             return "move" if marker.carries_messages else "recreate"
-        can_move = step.before and not _why_not_carried(step.before, held)
-        return "move" if can_move or step.method == "move" else "recreate"
+        can_move = step.before and not _why_not_carried(step.before, self._counts[step.key])
+        return "move" if can_move or self._known(step).method == "move" else "recreate"
 
-    def _of_queue(self, step: Step, held: Counts, counts: Mapping[Key, Counts]) -> Iterator[Hazard]:
+    def _of_queue(self, step: Step, held: Counts) -> Iterator[Hazard]:
         if step.renames:
             yield Hazard(MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order")
             if (risk := self._rename_risk(step.renames, step.key)) and not held.is_proved_empty:
                 yield Hazard(LOSES_MESSAGES, f"{risk}: it {held.in_words()}")
         if step.key.kind != "queue" or step.before is None or step.renames:
             return
-        if feeders := [key for key in self._feeders.get(step.key, ()) if not counts[key].is_proved_empty]:
+        if feeders := [
+            key for key in self._feeders.get(step.key, ()) if not self._counts[key].is_proved_empty
+        ]:
             names = listed(quoted(key.name) for key in feeders)
             reason = f"{names} may dead-letter messages to it by name, and while it is absent those are lost"
             yield Hazard(LOSES_MESSAGES, reason)
@@ -125,7 +161,7 @@ class Assessment:
                     LOSES_MESSAGES, "it still receives, and what arrives as it is deleted goes with it"
                 )
             yield from _of_dropping_consumers(held)
-        elif step.method == "move":
+        elif self._methods[step.key] == "move":
             if not step.resumes:
                 yield Hazard(
                     MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order"
@@ -145,8 +181,8 @@ class Assessment:
             yield Hazard(LOSES_MESSAGES, f"it {held.in_words()}, and messages cannot be carried over: {why}")
             yield from _of_dropping_consumers(held)
 
-    def _of_policy(self, step: Step, counts: Mapping[Key, Counts]) -> Iterator[Hazard]:
-        threats = (found.threat(counts[found.queue]) for found in self._tightenings.get(step.key, ()))
+    def _of_policy(self, step: Step) -> Iterator[Hazard]:
+        threats = (found.threat(self._counts[found.queue]) for found in self._tightenings.get(step.key, ()))
         if reasons := list(dict.fromkeys(filter(None, threats))):
             yield Hazard(LOSES_MESSAGES, f"messages may be discarded at once by {listed(reasons, 3)}")
 
@@ -176,10 +212,6 @@ class Assessment:
     @cached_property
     def _policies_meanwhile(self) -> Policies:
         return interim.policies_meanwhile(self._transition)
-
-    @cached_property
-    def _tightenings(self) -> dict[Key, list[Tightening]]:
-        return tightenings(self._transition)
 
     @cached_property
     def _feeders(self) -> dict[Key, list[Key]]:

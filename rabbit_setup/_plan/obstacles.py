@@ -7,16 +7,15 @@ from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, CONSISTENT_HASH, LOCAL_RANDOM
-from rabbit_setup._kinds.parameter import PLUGIN_OF_COMPONENT, UPSTREAM
 from rabbit_setup._kinds.providers import is_protected, is_providers
 from rabbit_setup._kinds.vhost import PROTECTED
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.names import MOVE_PREFIX
-from rabbit_setup._model.plan import Step
-from rabbit_setup._model.resource import Key, Resource, secrets_in, split_name
+from rabbit_setup._model.plan import PlannedStep, Step
+from rabbit_setup._model.resource import Key, Resource, secrets_in
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, listed, quoted
-from rabbit_setup._plan import renames, rights
+from rabbit_setup._plan import rights
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.transition import Transition, resources_after
 from rabbit_setup._plan.undeclared import belongs_to_login
@@ -33,11 +32,7 @@ def _what(step: Step) -> str:
 
 
 def plugin_for(step: Step) -> str | None:
-    if step.after and step.key.kind == "parameter":
-        return PLUGIN_OF_COMPONENT.get(split_name(step.key.name)[0])
-    if step.after and any(key.startswith(UPSTREAM) for key in step.after.attributes.get("definition", ())):
-        return PLUGIN_OF_COMPONENT[UPSTREAM]
-    return None
+    return KINDS[step.key.kind].plugin_for(step.after) if step.after else None
 
 
 def outlives_deletion(resource: Resource, snapshot: Snapshot) -> bool:
@@ -48,13 +43,22 @@ def outlives_deletion(resource: Resource, snapshot: Snapshot) -> bool:
     return not (is_built_in or is_logins or is_providers(resource))
 
 
-def broker_obstacles(transition: Transition, plugins: Collection[str] | None) -> list[Diagnostic]:
+def broker_obstacles(
+    transition: Transition, moves: Sequence[PlannedStep], plugins: Collection[str] | None
+) -> list[Diagnostic]:
     """Those that stand whoever applies the plan. `plugins` is None if the broker does not say."""
     found = [
         obstacle for step in transition.steps for obstacle in _of_step(step, transition.snapshot, plugins)
     ]
-    checks = (_cascades, _overfull, _unfit_bindings, _queue_limits, _missing_ends, _locked, renames.obstacles)
-    return found + [obstacle for check in checks for obstacle in check(transition)]
+    return [
+        *found,
+        *_cascades(transition),
+        *_overfull(transition, moves),
+        *_unfit_bindings(transition, {step.key for step in moves}),
+        *_queue_limits(transition, {step.key for step in moves}),
+        *_missing_ends(transition),
+        *_locked(transition, moves),
+    ]
 
 
 def _of_step(step: Step, snapshot: Snapshot, plugins: Collection[str] | None) -> Iterator[Diagnostic]:
@@ -86,7 +90,7 @@ def _of_step(step: Step, snapshot: Snapshot, plugins: Collection[str] | None) ->
         )
 
 
-def _locked(transition: Transition) -> Iterator[Diagnostic]:
+def _locked(transition: Transition, moves: Sequence[PlannedStep]) -> Iterator[Diagnostic]:
     """What the management API refuses to every login."""
     is_locked = transition.snapshot.cluster.locks_operator_policies
     unlock = "have the provider set management.restrictions.operator_policy_changes.disabled to false"
@@ -101,7 +105,7 @@ def _locked(transition: Transition) -> Iterator[Diagnostic]:
         if is_locked and step.key.kind == "operator_policy":
             message = f"This broker locks operator policies, so {_what(step)} cannot be written."
             yield _error("not-changeable", step, message, f"Make it a policy, leave it out, or {unlock}.")
-    for step in _moves(transition) if is_locked else ():
+    for step in moves if is_locked else ():
         holding, policies = Holding(step.key), transition.after.policies
         if any(shield.key.kind == "operator_policy" for shield in holding.shields(policies)):
             names = listed(quoted(policy.key.name) for policy in holding.threats(policies, "operator_policy"))
@@ -143,12 +147,8 @@ def _missing_ends(transition: Transition) -> Iterator[Diagnostic]:
             yield _error("unfinished-replacement", step, message, "First apply the files that declare it.")
 
 
-def _moves(transition: Transition) -> list[Step]:
-    return [step for step in transition.steps if step.method == "move"]
-
-
-def _overfull(transition: Transition) -> Iterator[Diagnostic]:
-    for step in _moves(transition):
+def _overfull(transition: Transition, moves: Sequence[PlannedStep]) -> Iterator[Diagnostic]:
+    for step in moves:
         settings, ready = transition.after.settings(step.key), step.counts and step.counts.exactly_ready
         # Once the new queue stands, its consumers make room for the rest.
         if (
@@ -164,13 +164,13 @@ def _overfull(transition: Transition) -> Iterator[Diagnostic]:
             yield _error("queue-too-full", step, message, cure)
 
 
-def _unfit_bindings(transition: Transition) -> Iterator[Diagnostic]:
+def _unfit_bindings(transition: Transition, moved: Collection[Key]) -> Iterator[Diagnostic]:
     """The bindings that a replacement could not put back as they are."""
     for step in (step for step in transition.steps if step.action == "replace"):
         for binding in transition.dependents.bindings(step.key):
             is_source = source_of(binding) == step.key
             fault = _binding_fault(binding, step.resource["type"] if is_source else None)
-            if step.method == "move" and transition.after.type_of(source_of(binding)) == LOCAL_RANDOM:
+            if step.key in moved and transition.after.type_of(source_of(binding)) == LOCAL_RANDOM:
                 message = (
                     f"{quoted(binding['source'])} takes only classic queues, so it cannot feed the "
                     f"queue that holds the messages while {_what(step)} is replaced."
@@ -199,13 +199,13 @@ def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
     return None
 
 
-def _queue_limits(transition: Transition) -> Iterator[Diagnostic]:
+def _queue_limits(transition: Transition, moved: Collection[Key]) -> Iterator[Diagnostic]:
     """A move needs a lock and two holding queues, and queues are created before any is deleted."""
     steps, snapshot = transition.steps, transition.snapshot
     extra: Counter[Key] = Counter()
     for step in steps:
         if step.key.kind == "queue":
-            is_new_move = step.method == "move" and not step.resumes
+            is_new_move = step.key in moved and not step.resumes
             extra[step.key.vhost_key] += 3 if is_new_move else step.before is None
     after = (
         resources_after(snapshot.resources, [step for step in steps if step.key in extra]) if extra else {}
@@ -220,23 +220,23 @@ def _queue_limits(transition: Transition) -> Iterator[Diagnostic]:
             yield diagnose("queue-limit", None, message, "Raise max-queues, or prune first.")
 
 
-def login_obstacles(transition: Transition) -> list[Diagnostic]:
+def login_obstacles(transition: Transition, moves: Sequence[PlannedStep]) -> list[Diagnostic]:
     """Those that another login or environment may not have. They stop an apply, but not a plan."""
     steps = transition.steps
     return [
-        *_missing_tags(transition),
+        *_missing_tags(transition, moves),
         *_missing_permissions(steps, transition.snapshot),
         *_unset_secrets(steps),
     ]
 
 
-def _missing_tags(transition: Transition) -> Iterator[Diagnostic]:
+def _missing_tags(transition: Transition, moves: Sequence[PlannedStep]) -> Iterator[Diagnostic]:
     cluster, steps = transition.snapshot.cluster, transition.steps
     needs = [(step, KINDS[step.key.kind].write_tag, "change") for step in steps]
-    for step in _moves(transition):
+    for move in moves:
         action = "keep policies off the holding queues of"
-        shields = Holding(step.key).shields(transition.after.policies)
-        needs += [(step, KINDS[shield.key.kind].write_tag, action) for shield in shields]
+        shields = Holding(move.key).shields(transition.after.policies)
+        needs += [(move, KINDS[shield.key.kind].write_tag, action) for shield in shields]
     first = {(step.key.kind, tag): (step, tag, action) for step, tag, action in reversed(needs)}
     for step, tag, action in first.values():
         if not cluster.grants(tag):

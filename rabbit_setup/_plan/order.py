@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from typing import Generic, TypeVar
 
 from rabbit_setup._generated.ladder import Role, role_of
 from rabbit_setup._kinds import KINDS
@@ -15,6 +16,7 @@ from rabbit_setup._plan import rights
 from rabbit_setup._plan.transition import Transition
 
 _LEVELS = {name: level for level, name in enumerate(KINDS)}
+AnyStep = TypeVar("AnyStep", bound=Step)
 
 
 class Phase(IntEnum):
@@ -38,13 +40,13 @@ class Phase(IntEnum):
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[AnyStep]):
     phase: Phase
     kind: str
-    lanes: list[list[Step]]
+    lanes: list[list[AnyStep]]
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[AnyStep]:
         return [step for lane in self.lanes for step in lane]
 
 
@@ -70,11 +72,7 @@ def _turn(step: Step) -> tuple[bool, int]:
     return (True, priority) if step.action == "delete" else (False, -priority)
 
 
-def in_order(transition: Transition) -> list[Step]:
-    return [step for stage in stages(transition) for step in stage.steps]
-
-
-def stages(transition: Transition) -> list[Stage]:
+def stages(transition: Transition) -> list[Stage[Step]]:
     steps = transition.steps
     generated = [step for step in steps if step.key.kind == "binding" and step.part_of and not step.goes_with]
     added, removed = ({_route(s) for s in generated if s.action == action} for action in ("create", "delete"))

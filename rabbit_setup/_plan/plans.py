@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -113,13 +113,9 @@ class Plan:
 
 def compare(old: Topology, new: Topology) -> Plan:
     """What applying `new`, with pruning, would do to a broker that equals `old`. It cannot be applied."""
-    from rabbit_setup._plan.against import plan_against, snapshot_of
-    from rabbit_setup._plan.shorthand_diff import shorthand_changes
-    from rabbit_setup._plan.transition import Transition
+    from rabbit_setup._plan.against import plan_against
 
-    changeset = plan_against(old._declared, new._declared)
-    transition = Transition(snapshot_of(old._declared, new._declared), changeset.steps)
-    return Plan(replace(changeset, shorthands=shorthand_changes(transition)))
+    return Plan(plan_against(old._declared, new._declared))
 
 
 def load_plan(path: str | os.PathLike[str], *, variables: Mapping[str, str] | None = None) -> Plan:

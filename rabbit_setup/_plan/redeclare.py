@@ -5,19 +5,20 @@ Most frameworks declare their queues at every connect. A declaration that differ
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE, QUORUM, type_by_default
 from rabbit_setup._kinds.settings import POLICY_KEYS, checked_argument
-from rabbit_setup._model.clients import Client, VhostClients, named
+from rabbit_setup._model.clients import Client, named
 from rabbit_setup._model.names import LadderNames
-from rabbit_setup._model.plan import BREAKS_REDECLARE, INTERRUPTS_CONSUMERS, Field, Hazard, Step
+from rabbit_setup._model.plan import BREAKS_REDECLARE, INTERRUPTS_CONSUMERS, Declaration, Field, Hazard, Step
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._model.version import Since
 from rabbit_setup._plan.diff import must_delete_first
+from rabbit_setup._plan.facts import Applications
+from rabbit_setup._plan.intent import Remarks
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.patterns import compiled, exactly, permits
 from rabbit_setup._routing.policies import type_of
@@ -26,30 +27,15 @@ SWAPPED_TOGETHER = 100
 """How many queues a run replaces at the same time."""
 
 
-@dataclass(frozen=True)
-class Applications:
-    """What is known of those on a broker."""
-
-    by_vhost: Mapping[str, VhostClients] = field(default_factory=dict)
-    has_relaxed_checks: bool = False
-    """The broker is known to let a quorum queue be declared as classic."""
-
-    def in_vhost(self, key: Key) -> VhostClients:
-        return self.by_vhost.get(key.vhost, VhostClients())
-
-
-def with_declarers(transition: Transition, declared: Declared) -> list[Step]:
-    """The steps with what only the files know: who declares each object, and which are undeclared."""
-    steps = []
+def note_declarers(transition: Transition, declared: Declared, remarks: Mapping[Key, Remarks]) -> None:
+    """Add what only the files know: who declares each object, and which are undeclared."""
     for step in transition.steps:
         if step.action == "replace" and declared.is_apps(step.key):
-            step = replace(
-                step, app_declares="with its type" if declared.names_type(step.key) else "with no type"
+            remarks[step.key].app_declares = (
+                "with its type" if declared.names_type(step.key) else "with no type"
             )
         elif step.key.kind == "vhost" and step.action == "update":
-            step = replace(step, hazards=(*step.hazards, *_of_new_default(step.key, transition, declared)))
-        steps.append(step)
-    return steps
+            remarks[step.key].hazards += _of_new_default(step.key, transition, declared)
 
 
 def _of_new_default(vhost: Key, transition: Transition, declared: Declared) -> Iterator[Hazard]:
@@ -73,50 +59,56 @@ def _of_new_default(vhost: Key, transition: Transition, declared: Declared) -> I
         yield Hazard(BREAKS_REDECLARE, f"it may have {old} queues that the files do not declare: {harm}")
 
 
-def hazards(
-    step: Step, transition: Transition, applications: Applications, consumers: int | None
-) -> Iterator[Hazard]:
-    if not (refusal := _refusal(step, transition, applications)):
-        return
-    clients = [consumer.client for consumer in applications.in_vhost(step.key).of(step.key.name)]
-    if step.app_declares:
-        who = _who_may_configure(step.key, clients or applications.in_vhost(step.key).connected, transition)
-        now = f"; connected now: {named(who)}" if who else ""
-        yield Hazard(
-            BREAKS_REDECLARE, f"its application's old declaration will be refused for {refusal}{now}"
-        )
-    elif step.method == "move" and consumers != 0 and not step.part_of:
-        who = _who_may_configure(step.key, clients, transition)
-        if who or consumers is None or len(clients) < consumers:
-            whose = f"its consumers ({named(who)})" if who else "its consumers"
-            reason = f"if it is swapped under {whose} and they declare it, they will be refused for {refusal}"
-            yield Hazard(BREAKS_REDECLARE, reason, only_with=INTERRUPTS_CONSUMERS)
+class OldDeclaration:
+    """What an application declared before a step, and may go on declaring."""
 
+    def __init__(
+        self, step: Step, app_declares: Declaration | None, transition: Transition, applications: Applications
+    ) -> None:
+        self._step, self._app_declares, self._transition = step, app_declares, transition
+        self._clients = applications.in_vhost(step.key)
+        self._refusal = ""
+        """The fields for which it would be refused. Empty if it would be accepted."""
+        if step.action == "replace" and must_delete_first(step):
+            fields = [difference for difference in step.fields if _is_checked(difference, step, transition)]
+            if _is_type_accepted(step, app_declares, transition, applications):
+                fields = [difference for difference in fields if difference.path != ("type",)]
+            self._refusal = listed(dict.fromkeys(_name(difference) for difference in fields))
 
-def notes(step: Step, transition: Transition, applications: Applications) -> Iterator[str]:
-    if step.key.kind == "vhost":
-        yield from _on_order(step.key, transition)
-    if not (refusal := _refusal(step, transition, applications)) or step.part_of:
-        return
-    if not step.app_declares:
-        who = _who_may_configure(step.key, applications.in_vhost(step.key).connected, transition)
-        users = listed(dict.fromkeys(quoted(client.user) for client in who))
-        may = f" Connected users that may declare it: {users}." if users else ""
-        yield (
-            f"An application that declares it as before will be refused for {refusal}.{may} "
-            "If one does, mark it `declared_by: app`."
-        )
-    yield from _by_policy_instead(step)
+    def hazards(self, consumers: int | None) -> Iterator[Hazard]:
+        """`consumers` are those that the queue may be swapped under."""
+        if not (refusal := self._refusal):
+            return
+        step = self._step
+        clients = [consumer.client for consumer in self._clients.of(step.key.name)]
+        if self._app_declares:
+            who = _who_may_configure(step.key, clients or self._clients.connected, self._transition)
+            now = f"; connected now: {named(who)}" if who else ""
+            yield Hazard(
+                BREAKS_REDECLARE, f"its application's old declaration will be refused for {refusal}{now}"
+            )
+        elif consumers != 0 and not step.part_of:
+            who = _who_may_configure(step.key, clients, self._transition)
+            if who or consumers is None or len(clients) < consumers:
+                whose = f"its consumers ({named(who)})" if who else "its consumers"
+                reason = (
+                    f"if it is swapped under {whose} and they declare it, they will be refused for {refusal}"
+                )
+                yield Hazard(BREAKS_REDECLARE, reason, only_with=INTERRUPTS_CONSUMERS)
 
-
-def _refusal(step: Step, transition: Transition, applications: Applications) -> str:
-    """The fields for which the old declaration would be refused. Empty if it would be accepted."""
-    if step.action != "replace" or not must_delete_first(step):
-        return ""
-    fields = [difference for difference in step.fields if _is_checked(difference, step, transition)]
-    if _is_type_accepted(step, transition, applications):
-        fields = [difference for difference in fields if difference.path != ("type",)]
-    return listed(dict.fromkeys(_name(difference) for difference in fields))
+    def notes(self) -> Iterator[str]:
+        step = self._step
+        if not self._refusal or step.part_of:
+            return
+        if not self._app_declares:
+            who = _who_may_configure(step.key, self._clients.connected, self._transition)
+            users = listed(dict.fromkeys(quoted(client.user) for client in who))
+            may = f" Connected users that may declare it: {users}." if users else ""
+            yield (
+                f"An application that declares it as before will be refused for {self._refusal}.{may} "
+                "If one does, mark it `declared_by: app`."
+            )
+        yield from _by_policy_instead(step)
 
 
 def _name(difference: Field) -> str:
@@ -143,12 +135,14 @@ def becomes_quorum(step: Step) -> bool:
     )
 
 
-def _is_type_accepted(step: Step, transition: Transition, applications: Applications) -> bool:
+def _is_type_accepted(
+    step: Step, app_declares: Declaration | None, transition: Transition, applications: Applications
+) -> bool:
     """The broker does not show whether a client names the type. Only the files can say that it does not."""
     if step.key.kind != "queue":
         return False
     default = transition.default_types(step.key.vhost_key)[1]
-    if step.app_declares == "with no type" and type_of(step.resource) == default:
+    if app_declares == "with no type" and type_of(step.resource) == default:
         return True
     # Relaxed checks accept `classic`. Where no default is set, older brokers do not fill that in.
     has_default = transition.after.resources[step.key.vhost_key].attributes.get("default_queue_type")
@@ -180,8 +174,8 @@ def _by_policy_instead(step: Step) -> Iterator[str]:
         yield f"A policy would need no replacement. In place of the arguments, add {json.dumps(policy)}."
 
 
-def _on_order(vhost: Key, transition: Transition) -> Iterator[str]:
-    if swaps := swaps_to_new_default(vhost, transition):
+def notes_on_order(vhost: Key, transition: Transition, moves: Sequence[Step]) -> Iterator[str]:
+    if swaps := swaps_to_new_default(vhost, transition, moves):
         yield "The default type changes just before the first queue is swapped, and not earlier."
         if len(swaps) > 1:
             yield (
@@ -192,12 +186,8 @@ def _on_order(vhost: Key, transition: Transition) -> Iterator[str]:
             yield f"{SWAPPED_TOGETHER} queues are swapped at a time, so these wait longest: {listed(later)}."
 
 
-def swaps_to_new_default(vhost: Key, transition: Transition) -> list[Step]:
-    """The queues that take their vhost's new default type in this run."""
+def swaps_to_new_default(vhost: Key, transition: Transition, moves: Sequence[Step]) -> list[Step]:
+    """Those of the moved queues that take their vhost's new default type in this run."""
     old, new = transition.default_types(vhost)
-    moves = (s for s in transition.steps if old != new and s.action == "replace" and s.key.vhost_key == vhost)
-    return [
-        s
-        for s in moves
-        if s.method == "move" and must_delete_first(s) and s.resource.attributes.get("type") == new
-    ]
+    here = (step for step in moves if old != new and step.key.vhost_key == vhost)
+    return [step for step in here if must_delete_first(step) and step.resource.attributes.get("type") == new]

@@ -8,7 +8,7 @@ from rabbit_setup._kinds.permission import PERMISSION
 from rabbit_setup._kinds.queue import QUEUE, STREAM
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.names import LadderNames
-from rabbit_setup._model.plan import Rename, Step
+from rabbit_setup._model.plan import PlannedStep, Rename, Step
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
@@ -72,8 +72,8 @@ def without_old_rights(permission: Resource, rename: Rename) -> Resource:
     return replace(permission, attributes=patterns)
 
 
-def obstacles(transition: Transition) -> Iterator[Diagnostic]:
-    for step in transition.steps:
+def obstacles(transition: Transition, steps: Sequence[PlannedStep]) -> Iterator[Diagnostic]:
+    for step in steps:
         if step.renames and (
             fault := _fault(step, transition.snapshot.resources[step.renames], transition.snapshot)
         ):
@@ -82,7 +82,7 @@ def obstacles(transition: Transition) -> Iterator[Diagnostic]:
             yield diagnose("not-changeable", origin.at("renamed_from") if origin else None, message, fault[1])
 
 
-def _fault(step: Step, old: Resource, snapshot: Snapshot) -> tuple[str, str] | None:
+def _fault(step: PlannedStep, old: Resource, snapshot: Snapshot) -> tuple[str, str] | None:
     """What is wrong, and its cure."""
     if step.action == "replace" or old.key in snapshot.replacements:
         return "one of the two is to be replaced", "Apply that first, without renamed_from."

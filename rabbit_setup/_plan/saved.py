@@ -4,13 +4,13 @@ import hashlib
 import json
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import RefusedError
-from rabbit_setup._model.plan import MOVES_MESSAGES, Changeset, ClusterMark, Hazard, Rename, Step
+from rabbit_setup._model.plan import MOVES_MESSAGES, Changeset, ClusterMark, Hazard, PlannedStep, Rename, Step
 from rabbit_setup._model.resource import Key, Resource, canonical, secrets_in
 from rabbit_setup._model.schemas import schema
 from rabbit_setup._model.secret import Secret
@@ -68,13 +68,12 @@ def _without_secrets(value: Any, path: list[str | int], found: list[dict[str, An
     return value
 
 
-def _step_to_json(step: Step, salt: str) -> dict[str, Any]:
+def _step_to_json(step: PlannedStep, salt: str) -> dict[str, Any]:
     found: list[dict[str, Any]] = []
     attributes = dict(step.after.attributes) if step.after else None
-    # A secret that the write does not need is left out, so it need not be at hand or in a variable.
-    changes_password = any(field.path[0].startswith(("password", "hashing")) for field in step.fields)
-    if attributes and (step.key.kind, step.action) == ("user", "update") and not changes_password:
-        attributes = {name: attributes[name] for name in ("tags", "limits") if name in attributes}
+    if step.after and step.action == "update":
+        changed = {field.path[0] for field in step.fields}
+        attributes = dict(KINDS[step.key.kind].needed_for_update(step.after, changed))
     return {
         "action": step.action,
         "key": step.key,
@@ -156,7 +155,7 @@ def _key(parts: list[str]) -> Key:
     return key
 
 
-def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step:
+def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> PlannedStep:
     key, attributes = _key(entry["key"]), entry["attributes"]
     for secret in entry["secrets"]:
         holder = attributes
@@ -171,7 +170,7 @@ def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step
     part_of, goes_with = (entry[name] and _key(entry[name]) for name in ("part_of", "goes_with"))
     hazards = tuple(Hazard(**hazard) for hazard in entry["hazards"])
     method = entry.get("method", "move" if any(hazard.name == MOVES_MESSAGES for hazard in hazards) else None)
-    step = Step(
+    step = PlannedStep(
         entry["action"],
         key,
         None,
@@ -181,12 +180,14 @@ def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> Step
         method=method,
         renames=_key(entry["renames"]) if entry.get("renames") else None,
         app_declares=entry.get("app_declares"),
+        part_of=part_of,
+        goes_with=goes_with,
+        shorthand=entry["shorthand"],
+        resumes=entry["resumes"],
     )
     if (after is None) != (step.action == "delete") or not _fits_its_kind(step, entry["fingerprint"]):
         raise ValueError
-    return replace(
-        step, part_of=part_of, goes_with=goes_with, shorthand=entry["shorthand"], resumes=entry["resumes"]
-    )
+    return step
 
 
 def _fits_its_kind(step: Step, fingerprint: str | None) -> bool:

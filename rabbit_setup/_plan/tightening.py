@@ -1,15 +1,15 @@
 """The live queues that get tighter limits through a change of policy, if only between two writes."""
 
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._model.counts import Counts
+from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes, Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._plan.interim import interim_policies
-from rabbit_setup._plan.order import in_order
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing import limits
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies, aims_at, type_of
@@ -34,7 +34,7 @@ class Tightening(NamedTuple):
         return None
 
 
-def tightenings(transition: Transition) -> dict[Key, list[Tightening]]:
+def tightenings(transition: Transition, in_order: Sequence[Step]) -> dict[Key, list[Tightening]]:
     """By policy. The writes are played in their real order, since a limit bites as soon as it applies."""
     vhosts = {step.key.vhost for step in transition.steps if step.key.kind in POLICY_KINDS}
     queues: dict[str, list[Resource]] = defaultdict(list)
@@ -48,16 +48,16 @@ def tightenings(transition: Transition) -> dict[Key, list[Tightening]]:
     found: dict[Key, list[Tightening]] = defaultdict(list)
     latest: dict[Key, Attributes] = {}
     interim = interim_policies(transition)
-    for step in in_order(transition) if queues else ():
+    for step in in_order if queues else ():
         if step.key.kind not in POLICY_KINDS:
             continue
-        step = replace(step, after=interim[step.key].policy) if step.key in interim else step
+        written = interim[step.key].policy if step.key in interim else step.after
         policies = state[step.key.vhost]
         policies.pop(step.key, None)
-        policies |= {step.key: step.after} if step.after else {}
+        policies |= {step.key: written} if written else {}
         now = Policies(policies.values(), transition.version)
         for queue in queues[step.key.vhost]:
-            if not any(policy and aims_at(policy, queue) for policy in (step.before, step.after)):
+            if not any(policy and aims_at(policy, queue) for policy in (step.before, written)):
                 continue
             before, after = transition.before.settings(queue.key), now.effective(queue)
             is_tighter = limits.tightened(before, after) or limits.stops_keeping_dead_letters(before, after)

@@ -1,7 +1,6 @@
 """A cluster before and after some steps. The costly views are built when a rule first asks for them."""
 
 from collections.abc import Sequence
-from copy import copy
 from functools import cached_property
 
 from rabbit_setup._generated.ladder import Part, recognise
@@ -39,13 +38,6 @@ class Transition:
     def ladders(self) -> dict[Key, Part]:
         """As they are before."""
         return recognise(self.snapshot.resources)
-
-    def with_steps(self, steps: Sequence[Step]) -> "Transition":
-        """The same changes, with more known about them. It keeps the views that are built."""
-        other = copy(self)
-        other.steps = steps
-        vars(other).pop("by_key", None)
-        return other
 
     def default_types(self, vhost: Key) -> tuple[str, str]:
         """Before and after, the type of a queue that is declared there with none."""

@@ -1,19 +1,23 @@
 """What becomes of each live object that the files do not declare."""
 
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rabbit_setup._generated.ladder import Part, Role, recognise
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of, redirected, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH
 from rabbit_setup._kinds.parameter import SHOVEL
 from rabbit_setup._model.names import LadderNames
-from rabbit_setup._model.plan import Step
+from rabbit_setup._model.plan import MASS_DELETE, Hazard, Step
 from rabbit_setup._model.resource import Key, Resource, Resources, split_name
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.topology import EVERY_SECTION, Declared, Scope
 from rabbit_setup._plan.diff import deletion
+from rabbit_setup._plan.intent import Remarks
 
+_MASS_DELETE_ABOVE = 10
 _EVERYTHING = Scope({EVERY_SECTION: ["*"]})
 
 
@@ -28,9 +32,7 @@ class Undeclared:
 
 def belongs_to_login(key: Key, login: str) -> bool:
     """The user that we are logged in as, or one of its permissions."""
-    if key.kind == "topic_permission":
-        return split_name(key.name)[0] == login
-    return key.kind in ("user", "permission") and key.name == login
+    return KINDS[key.kind].user_of(key) == login
 
 
 def pruned_vhosts(declared: Declared, live: Resources) -> list[Key]:
@@ -55,13 +57,11 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
         scope = scopes.get(key.vhost_key) if kind.in_vhost else declared.root_scope
         if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, login):
             continue
-        source, subject = (
-            (source_of(resource), destination_of(resource)) if key.kind == "binding" else (key, key)
-        )
+        source, subject = source_of(resource) if key.kind == "binding" else key, kind.subject(resource)
         is_owned = _is_owned(resource, owners.get(subject), scope)
         if key.kind == "queue" and is_owned and not part:
             result.owned_queues.append(key)
-        if key in declared.resources or not (kind.in_vhost or (is_owned and key.kind in ("user", "vhost"))):
+        if key in declared.resources or not (kind.in_vhost or (is_owned and kind.is_ownable)):
             continue
         is_spared = source in left_unfinished or spared.intersection((subject, owners.get(subject)))
         is_second_weight = (source, subject) in weighted and resource["routing_key"].isdecimal()
@@ -74,7 +74,7 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
         elif key.kind == "binding" and declared.is_apps(subject):
             continue
         elif ((prune and is_owned) or is_second_weight) and not is_spared:
-            result.deletions.append(replace(deletion(resource), part_of=owners.get(key)))
+            result.deletions.append(deletion(resource, owners.get(key)))
         else:
             result.unmanaged.append(key)
     return result
@@ -106,7 +106,7 @@ def _retire(resource: Resource, part: Part, declared: Declared, result: Undeclar
     if part.role in (Role.ROUTE, Role.POLICY):
         ladder = declared.ladders.get(part.queue)
         shorthand = ladder.origin.shorthand if ladder else ""
-        result.deletions.append(replace(deletion(resource), part_of=part.queue, shorthand=shorthand))
+        result.deletions.append(deletion(resource, part.queue, shorthand))
     elif part.role is not Role.WAY_BACK:
         result.cleanup.append(resource)
 
@@ -137,3 +137,27 @@ def queues_of_shovel(resource: Resource) -> set[Key]:
         return set()
     names = (value.get(end) for end in ("src-queue", "dest-queue"))
     return {key.sibling("queue", name) for name in names if isinstance(name, str)}
+
+
+def with_riders(deletions: Sequence[Step]) -> list[Step]:
+    """Mark the bindings that go with their destination."""
+    doomed = {step.key for step in deletions}
+    subjects = ((step, subject_of(step.resource)) for step in deletions)
+    return [replace(s, goes_with=key) if key != s.key and key in doomed else s for s, key in subjects]
+
+
+def note_mass_deletion(
+    deletions: Sequence[Step], owned_queues: Collection[Key], remarks: Mapping[Key, Remarks]
+) -> None:
+    """A number of queues that looks like a slip, in one vhost or in all."""
+    queues = [step.key for step in deletions if step.key.kind == "queue" and not step.part_of]
+    going, owned = (Counter(key.vhost for key in keys) for keys in (queues, owned_queues))
+    for key in queues:
+        for count, total in ((going[key.vhost], owned[key.vhost]), (len(queues), len(owned_queues))):
+            if count > _MASS_DELETE_ABOVE and 3 * count > total:
+                others = [hazard for hazard in remarks[key].hazards if hazard.name != MASS_DELETE]
+                remarks[key].hazards = [
+                    Hazard(MASS_DELETE, f"{count:,} of {total:,} owned queues would go"),
+                    *others,
+                ]
+                break

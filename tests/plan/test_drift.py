@@ -2,8 +2,8 @@
 
 import pytest
 
-from rabbit_setup._plan.changes import plan_changes
-from rabbit_setup._plan.drift import strays
+from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.strays import strays
 from rabbit_setup._plan.transition import Transition
 from tests.support.plans import broker_like
 from tests.support.topologies import declared as loaded
@@ -40,7 +40,7 @@ def files(sections):
 
 def drift(added, ignore=None):
     declared, snapshot = files(joined(OURS, ignore)), broker_like(files(joined(OURS, added)))
-    part = plan_changes(declared, snapshot, {}, prune=False)
+    part = Converge(declared, prune=False).differences(snapshot)
     return [
         "; ".join(
             [

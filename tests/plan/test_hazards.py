@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rabbit_setup._model.counts import Counts
 from rabbit_setup._plan.against import plan_against
 from rabbit_setup._plan.interim import policies_meanwhile
-from tests.support.plans import EMPTY, UNKNOWN, broker_like, files, hazards_of, holding, live_outcome
+from tests.support.plans import EMPTY, UNKNOWN, broker_like, files, hazards_of, holding, live_plan
 
 AT_LEAST_ONCE = {
     "dead-letter-exchange": "amq.fanout",
@@ -128,7 +128,7 @@ CASES = {
 def test_hazards(before, after, counts, expected):
     old, new = files(before), files(after)
 
-    assert hazards_of(live_outcome(broker_like(old), new, counts).steps) == expected
+    assert hazards_of(live_plan(broker_like(old), new, counts).steps) == expected
     assert hazards_of(plan_against(old, new).steps) >= expected - (
         {LOSES} if isinstance(counts, Counts) and counts.no_amqp else set()
     )
@@ -143,7 +143,7 @@ def test_hazards(before, after, counts, expected):
     ],
 )
 def test_the_plan_states_the_method(before, counts, method):
-    (step,) = live_outcome(broker_like(files(before)), files(queue(type="quorum")), counts).steps
+    (step,) = live_plan(broker_like(files(before)), files(queue(type="quorum")), counts).steps
 
     assert step.method == method
 
@@ -151,7 +151,7 @@ def test_the_plan_states_the_method(before, counts, method):
 def test_a_weight_overrules_the_binding_that_an_exchange_had_before_it_became_a_ring():
     old, new = files(bound("1", exchange="direct")), files(bound("2", exchange="x-consistent-hash"))
 
-    steps = live_outcome(broker_like(old), new, EMPTY, prune=False).steps
+    steps = live_plan(broker_like(old), new, EMPTY, prune=False).steps
 
     assert ("delete", "x~queue~q~1") in {(step.action, step.key.name) for step in steps}
 
@@ -162,7 +162,7 @@ def test_a_slow_pattern_that_only_the_broker_has_stops_no_plan():
         "policies": {"o": {"pattern": "^(a|aa)*$", "definition": REFUSING}},
     }
 
-    steps = live_outcome(broker_like(files(theirs)), files(under({"max-length": 1})), prune=False).steps
+    steps = live_plan(broker_like(files(theirs)), files(under({"max-length": 1})), prune=False).steps
 
     assert [step.key.name for step in steps] == ["p", "q"]
 
@@ -223,7 +223,7 @@ COUNTS = st.sampled_from([UNKNOWN, EMPTY, holding(5, 1, kept_dead_letters=1, pub
 def test_every_hazard_of_a_live_plan_is_also_in_a_comparison_of_the_files(before, after, counts, prune):
     old, new = files(before), files(after)
 
-    live = live_outcome(broker_like(old), new, counts, prune=prune)
+    live = live_plan(broker_like(old), new, counts, prune=prune)
 
     assert hazards_of(live.steps) <= hazards_of(plan_against(old, new).steps)
 
@@ -245,8 +245,8 @@ def test_a_policy_that_changes_with_the_type_keeps_the_old_queue_or_is_a_hazard(
         ours = {"pattern": "^q$", "definition": {"dead-letter-exchange": "d"}, **more}
         return files({"queues": {"q": {"type": queue_type}}, "policies": {"p": ours}})
 
-    outcome = live_outcome(broker_like(side("classic")), side("quorum", **policy), Counts(consumers=1))
-    [old] = (step.before for step in outcome.steps if step.key.kind == "queue")
+    plan = live_plan(broker_like(side("classic")), side("quorum", **policy), Counts(consumers=1))
+    [old] = (step.before for step in plan.steps if step.key.kind == "queue")
 
-    assert policies_meanwhile(outcome).effective(old) == meanwhile
-    assert ("loses-messages queue q" in hazards_of(outcome.steps)) == loses
+    assert policies_meanwhile(plan.transition).effective(old) == meanwhile
+    assert ("loses-messages queue q" in hazards_of(plan.steps)) == loses

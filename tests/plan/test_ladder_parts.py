@@ -3,8 +3,8 @@
 import pytest
 
 from rabbit_setup._generated.ladder import Role, recognise
-from rabbit_setup._plan.changes import plan_changes
-from rabbit_setup._plan.destroy import plan_destruction
+from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.destroy import Destroy
 from tests.support.plans import broker_like, files
 
 KEEPING = {"type": "quorum", "arguments": {"x-delivery-limit": 10**9}}
@@ -43,8 +43,8 @@ def test_a_look_alike_is_neither_pruned_nor_destroyed(theirs, goes):
     snapshot = broker_like(files({**theirs, "queues": {"mine": {}, **theirs["queues"]}}))
     mine = files({"owns": {"queues": ["mine"]}, "queues": {"mine": {}}})
 
-    pruning = plan_changes(mine, snapshot, {}, prune=True)
+    pruning = Converge(mine, prune=True).differences(snapshot)
 
-    for plan in (pruning, plan_destruction(mine, snapshot, None)):
+    for plan in (pruning, Destroy(mine, None).compare(snapshot)):
         assert any(step.key.name in theirs["queues"] for step in plan.steps) == goes
     assert pruning.cleanup == []

@@ -5,10 +5,10 @@ import pytest
 from rabbit_setup._model.clients import Client, Consumer, VhostClients
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import Changeset
-from rabbit_setup._plan.changes import plan_changes
 from rabbit_setup._plan.consent import Consent
-from rabbit_setup._plan.redeclare import Applications
-from tests.support.plans import EMPTY, broker_like, files, holding, live_outcome
+from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.facts import Applications
+from tests.support.plans import EMPTY, broker_like, files, holding, live_plan
 from tests.support.topologies import in_vhost
 
 APP = {"declared_by": "app"}
@@ -25,7 +25,7 @@ def exchange(**body):
 
 
 def steps(before, after, counts=EMPTY, applications=None):
-    return live_outcome(
+    return live_plan(
         broker_like(files(before)), files(after), counts, prune=False, applications=applications
     ).steps
 
@@ -120,7 +120,8 @@ def test_retry_adds_nothing_to_the_queue_and_its_other_bindings_are_no_drift():
     marked = {**APP, "arguments": {"x-max-priority": 5}}
 
     plain, retrying = (
-        plan_changes(files(queue(**marked, **more)), live, {}, prune=True) for more in ({}, {"retry": ["1s"]})
+        Converge(files(queue(**marked, **more)), prune=True).differences(live)
+        for more in ({}, {"retry": ["1s"]})
     )
 
     assert (plain.steps, plain.unmanaged) == ([], [])

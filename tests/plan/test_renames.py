@@ -7,7 +7,7 @@ import pytest
 from rabbit_setup._lint import check
 from rabbit_setup._plan.against import plan_against
 from rabbit_setup._plan.renames import obstacles
-from tests.support.plans import EMPTY, broker_like, files, hazards_of, holding, live_outcome
+from tests.support.plans import EMPTY, broker_like, files, hazards_of, holding, live_plan
 from tests.support.project import command
 
 
@@ -31,7 +31,7 @@ def test_it_is_one_rename_and_only_prune_drops_a_binding(prune):
     old, new = files(OLD), files(renamed("a", retry=["5s"]))
     expected = [("create", "amq.topic~queue~new~a"), ("delete", "amq.topic~queue~old~b"), ("rename", "new")]
 
-    steps = live_outcome(broker_like(old), new, holding(5), prune=prune).steps
+    steps = live_plan(broker_like(old), new, holding(5), prune=prune).steps
 
     assert written(steps) == (expected if prune else expected[::2])
     assert "moves-messages queue new" in hazards_of(steps)
@@ -48,9 +48,9 @@ def test_it_is_one_rename_and_only_prune_drops_a_binding(prune):
     ],
 )
 def test_a_new_ttl_is_a_hazard(arguments, counts, loses):
-    outcome = live_outcome(broker_like(files(OLD)), files(renamed("a", "b", arguments=arguments)), counts)
+    plan = live_plan(broker_like(files(OLD)), files(renamed("a", "b", arguments=arguments)), counts)
 
-    assert ("loses-messages queue new" in hazards_of(outcome.steps)) == loses
+    assert ("loses-messages queue new" in hazards_of(plan.steps)) == loses
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,8 @@ def test_a_delivery_limit_that_a_kill_could_use_up_is_told(arguments, counts, is
     queue = {"type": "quorum", "arguments": arguments}
     broker = broker_like(files({"queues": {"old": queue}}))
 
-    rename = live_outcome(broker, files({"queues": {"new": {**queue, "renamed_from": "old"}}}), counts)
-    (move,) = live_outcome(broker, files({"queues": {"old": {"type": "classic"}}}), counts).steps
+    rename = live_plan(broker, files({"queues": {"new": {**queue, "renamed_from": "old"}}}), counts)
+    (move,) = live_plan(broker, files({"queues": {"old": {"type": "classic"}}}), counts).steps
 
     assert ("loses-messages queue new" in hazards_of(rename.steps)) == is_at_risk
     assert any("delivery limit of 2" in note for note in move.notes) == is_at_risk
@@ -77,7 +77,7 @@ def test_once_the_old_queue_is_gone_the_key_does_nothing():
     access = {"permissions": {"u": {"consume": ["new"]}}}
     without_key = files({"queues": {"new": bound("a")}, **access})
 
-    assert live_outcome(broker_like(without_key), files(renamed("a") | access)).steps == []
+    assert live_plan(broker_like(without_key), files(renamed("a") | access)).steps == []
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,8 @@ def test_once_the_old_queue_is_gone_the_key_does_nothing():
     ],
 )
 def test_what_cannot_be_renamed_is_an_error(before, counts, why):
-    (error,) = obstacles(live_outcome(broker_like(files({"queues": before})), files(renamed("a")), counts))
+    plan = live_plan(broker_like(files({"queues": before})), files(renamed("a")), counts)
+    (error,) = obstacles(plan.transition, plan.steps)
 
     assert why in error.message
 

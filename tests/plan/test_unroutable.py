@@ -8,7 +8,7 @@ from rabbit_setup._generated.shorthands import LOWEST_PRIORITY
 from rabbit_setup._generated.unroutable import above_catch_alls, gaps_in_catches
 from rabbit_setup._model.names import UNROUTABLE_POLICY
 from rabbit_setup._model.resource import Key
-from tests.support.plans import broker_like, files, live_outcome
+from tests.support.plans import broker_like, files, live_plan
 
 OURS = Key("default", "policy", "v", UNROUTABLE_POLICY)
 CATCH = {"unroutable": True, "exchanges": {"events": {"type": "topic"}}}
@@ -21,9 +21,9 @@ def policy(definition, priority=0, pattern=".*", **more):
 
 def planned(snapshot, **sections):
     declared = above_catch_alls(files({**CATCH, **sections}), snapshot.resources)
-    outcome = live_outcome(snapshot, declared, prune=False)
-    gaps = list(gaps_in_catches(declared, outcome.after.resources, outcome.version))
-    return declared.resources[OURS]["priority"], bool(gaps), outcome
+    plan = live_plan(snapshot, declared, prune=False)
+    gaps = list(gaps_in_catches(declared, plan.transition.after.resources, snapshot.cluster.version))
+    return declared.resources[OURS]["priority"], bool(gaps), plan
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,9 @@ def test_it_outranks_only_what_gives_an_exchange_nothing(theirs, declared, prior
     assert planned(snapshot, policies=declared)[:2] == (priority, warns)
 
 
-def test_a_catch_that_the_broker_has_stays_as_it_is():
+def test_a_catch_that_the_broker_has_at_the_lowest_priority_is_raised():
     theirs = broker_like(files({"policies": {"theirs": policy(LIMIT)}}))
     snapshot = replace(theirs, resources={**theirs.resources, **broker_like(files(CATCH)).resources})
-    _, warns, outcome = planned(snapshot)
-    assert (list(outcome.steps), warns) == ([], True)
+    _, warns, plan = planned(snapshot)
+    assert [(step.action, step.key, step.after["priority"]) for step in plan.steps] == [("update", OURS, 1)]
+    assert not warns

@@ -1,6 +1,5 @@
 """Plans against a broker that exists only as data: it equals a topology, and its queues hold what we say."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from rabbit_setup._kinds import KINDS
@@ -8,9 +7,9 @@ from rabbit_setup._model.counts import Counts, Sureness
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.version import Version
-from rabbit_setup._plan.changes import explained, plan_changes
-from rabbit_setup._plan.hazards import Assessment
-from rabbit_setup._plan.transition import Transition
+from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.facts import Applications, Facts
+from rabbit_setup._plan.planner import plan_cluster
 from tests.support.topologies import declared
 
 UNKNOWN = Counts()
@@ -50,17 +49,21 @@ def broker_like(topology):
     return Snapshot("default", Cluster("c", Version(4, 2), "admin", frozenset(["administrator"])), resources)
 
 
-def live_outcome(snapshot, new, counts=UNKNOWN, *, prune=True, applications=None):
+class GivenFacts(Facts):
+    def __init__(self, counts, applications):
+        self._counts, self._applications = counts, applications or Applications()
+
+    def counts(self, transition, queues, to_prove):
+        given = self._counts
+        return {key: given.get(key.name, EMPTY) if isinstance(given, dict) else given for key in queues}
+
+    def applications(self, transition, counts, declared_by_apps):
+        return self._applications
+
+
+def live_plan(snapshot, new, counts=UNKNOWN, *, prune=True, applications=None):
     """`counts` are those of every queue, or a map by name in which the others are empty."""
-    steps = plan_changes(new, snapshot, {}, prune=prune).steps
-    assessment = Assessment(Transition(snapshot, explained(Transition(snapshot, steps), new)))
-    by_name = defaultdict(lambda: EMPTY, counts) if isinstance(counts, dict) else defaultdict(lambda: counts)
-    return Transition(
-        snapshot,
-        assessment.assessed(
-            {key: by_name[key.name] for key in assessment.queues_to_count()[0]}, applications
-        ),
-    )
+    return plan_cluster(Converge(new, prune), snapshot, GivenFacts(counts, applications))
 
 
 def hazards_of(steps):

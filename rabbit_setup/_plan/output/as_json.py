@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from rabbit_setup._model.plan import Changeset, Drift, Effect, Step
+from rabbit_setup._model.plan import Changeset, Drift, Effect, PlannedStep
 from rabbit_setup._model.resource import Key
 from rabbit_setup._terminal.diagnostics import diagnostic_json
 from rabbit_setup._terminal.values import masked
@@ -28,7 +28,7 @@ def _effect(changeset: Changeset, effect: Effect) -> dict[str, object]:
     }
 
 
-def change_json(changeset: Changeset, step: Step) -> dict[str, object]:
+def change_json(changeset: Changeset, step: PlannedStep) -> dict[str, object]:
     return {
         "action": step.action,
         **identity(changeset, step.key),

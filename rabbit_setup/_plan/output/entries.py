@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._model.plan import Action, Changeset, Field, Step
+from rabbit_setup._model.plan import Action, Changeset, Field, PlannedStep
 from rabbit_setup._model.resource import Key
 
 SYMBOLS: dict[Action, str] = {"create": "+", "update": "~", "replace": "-/+", "rename": "->", "delete": "-"}
@@ -15,9 +15,9 @@ LEVELS = {name: level for level, name in enumerate(KINDS)}
 class PlanEntry:
     key: Key
     shorthands: tuple[Field, ...]
-    step: Step | None = None
+    step: PlannedStep | None = None
     """None if only generated objects change."""
-    generated: list[Step] = field(default_factory=list)
+    generated: list[PlannedStep] = field(default_factory=list)
 
     @property
     def action(self) -> Action:

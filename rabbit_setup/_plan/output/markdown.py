@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from rabbit_setup._explain.graph import Graph, binding_edges, graph_of
 from rabbit_setup._explain.graph_formats import MERMAID_EDGES, mermaid
-from rabbit_setup._model.plan import Changeset, Hazard, Step
+from rabbit_setup._kinds import is_destination
+from rabbit_setup._model.plan import Changeset, Hazard, PlannedStep
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.text import counted, listed, printable, quoted
 from rabbit_setup._model.version import NEWEST
@@ -51,11 +52,11 @@ def plan_markdown(changeset: Changeset, resources: Resources, consent: Consent) 
     return "\n\n".join(filter(None, parts))
 
 
-def _what(step: Step) -> str:
+def _what(step: PlannedStep) -> str:
     return described(step.resource, with_vhost=True)
 
 
-def _own_hazards(changeset: Changeset) -> Iterator[tuple[Step, Hazard]]:
+def _own_hazards(changeset: Changeset) -> Iterator[tuple[PlannedStep, Hazard]]:
     """Without those of a ladder or a binding that repeat their queue's, whose address covers them."""
     names = {step.key: {hazard.name for hazard in step.hazards} for step in changeset.steps}
     for step in changeset.steps:
@@ -133,7 +134,7 @@ def _picture(changeset: Changeset, resources: Resources) -> str:
     changes: dict[Key, str] = {
         s.part_of: "update" for s in changeset.steps if s.part_of and s.part_of.kind == "queue"
     }
-    changes |= {s.key: s.action for s in steps if s.key.kind in ("queue", "exchange")}
+    changes |= {s.key: s.action for s in steps if is_destination(s.key)}
     bindings = [step for step in steps if step.key.kind == "binding"]
     changed = [
         edge

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._model.plan import Changeset, Drift, Effect, Field, Step
+from rabbit_setup._model.plan import Changeset, Drift, Effect, Field, PlannedStep
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, printable, quoted
 from rabbit_setup._plan.output.entries import LEVELS, SYMBOLS, PlanEntry, by_place, entries_of, totals_of
@@ -65,14 +65,14 @@ def _entry(changeset: Changeset, entry: PlanEntry, full: bool) -> Iterator[Style
         yield from _step(changeset, step, step.fields, ())
 
 
-def _stands_out(generated: Step, entry: PlanEntry) -> bool:
+def _stands_out(generated: PlannedStep, entry: PlanEntry) -> bool:
     """A mere possibility that its entry has as well says nothing new."""
     known = {hazard.name for hazard in entry.step.hazards} if entry.step and not generated.counts else set()
     is_risky = any(hazard.name not in known for hazard in generated.hazards)
     return is_risky or bool(generated.effects) or generated.action in ("replace", "update")
 
 
-def _written_fields(step: Step, entry: PlanEntry, has_folded: bool) -> list[Field]:
+def _written_fields(step: PlannedStep, entry: PlanEntry, has_folded: bool) -> list[Field]:
     """Without those that a shorthand sets."""
     if step.key.kind == "permission" and entry.shorthands:
         had_patterns = step.before and all(line.before is None for line in entry.shorthands)
@@ -85,7 +85,7 @@ def _written_fields(step: Step, entry: PlanEntry, has_folded: bool) -> list[Fiel
     return [f for f in step.fields if not (hides and f.path[0] == "arguments" and f.path[-1] not in written)]
 
 
-def _shorthands(entry: PlanEntry, folded: list[Step]) -> Iterator[StyledLine]:
+def _shorthands(entry: PlanEntry, folded: list[PlannedStep]) -> Iterator[StyledLine]:
     """The last of them counts the generated objects."""
     created, deleted = ([s.key for s in folded if s.action == action] for action in ("create", "delete"))
     parts = [
@@ -102,7 +102,7 @@ def _shorthands(entry: PlanEntry, folded: list[Step]) -> Iterator[StyledLine]:
 
 
 def _step(
-    changeset: Changeset, step: Step, fields: Iterable[Field], shorthands: Iterable[StyledLine]
+    changeset: Changeset, step: PlannedStep, fields: Iterable[Field], shorthands: Iterable[StyledLine]
 ) -> Iterator[StyledLine]:
     symbol, what = SYMBOLS[step.action], described(step.resource)
     what += f", from {quoted(step.renames.name)}" if step.renames else ""

@@ -5,6 +5,7 @@ changes just before the first queue does, and goes back when no queue of this ru
 """
 
 import threading
+from collections.abc import Sequence
 
 from rabbit_setup._kinds.vhost import VHOST
 from rabbit_setup._management.client import ApiClient
@@ -20,7 +21,9 @@ _DEFAULT = "default_queue_type"
 class DefaultType:
     """Of one vhost."""
 
-    def __init__(self, client: ApiClient, step: Step, transition: Transition, journal: Journal) -> None:
+    def __init__(
+        self, client: ApiClient, step: Step, transition: Transition, moves: Sequence[Step], journal: Journal
+    ) -> None:
         assert step.before
         self._client = client
         self._journal = journal
@@ -28,7 +31,7 @@ class DefaultType:
         self.postponed = Resource(step.key, {**self._new.attributes, _DEFAULT: step.before[_DEFAULT]})
         """The vhost with all its other changes."""
         self._now = self.postponed
-        self._swaps = {swap.key for swap in swaps_to_new_default(step.key, transition)}
+        self._swaps = {swap.key for swap in swaps_to_new_default(step.key, transition, moves)}
         self._needed_by = {
             other.key
             for other in transition.steps
@@ -69,10 +72,12 @@ class DefaultType:
             self._now = wanted
 
 
-def default_types(client: ApiClient, transition: Transition, journal: Journal) -> dict[Key, DefaultType]:
+def default_types(
+    client: ApiClient, transition: Transition, moves: Sequence[Step], journal: Journal
+) -> dict[Key, DefaultType]:
     updates = (step for step in transition.steps if (step.key.kind, step.action) == ("vhost", "update"))
     return {
-        step.key: DefaultType(client, step, transition, journal)
+        step.key: DefaultType(client, step, transition, moves, journal)
         for step in updates
-        if swaps_to_new_default(step.key, transition)
+        if swaps_to_new_default(step.key, transition, moves)
     }

@@ -9,15 +9,14 @@ from rabbit_setup._kinds.permission import FULL_ACCESS
 from rabbit_setup._management.failures import RejectedError
 from rabbit_setup._management.journal import Journal, RolledBackError, create
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.plan import DROPS_CONSUMERS, INTERRUPTS_CONSUMERS, Step
+from rabbit_setup._model.plan import DROPS_CONSUMERS, INTERRUPTS_CONSUMERS, PlannedStep, Step
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.text import counted
-from rabbit_setup._plan.changes import vhosts_granted_soon
 from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.consumers import objection
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.interim import interim_policies
-from rabbit_setup._plan.transition import Transition
+from rabbit_setup._plan.planner import ClusterPlan
+from rabbit_setup._plan.rights import vhosts_granted_soon
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._transfers.replace.default_types import default_types
 from rabbit_setup._transfers.replace.recreate import recreate
@@ -29,15 +28,16 @@ if TYPE_CHECKING:
 
 
 class Replacer:
-    def __init__(self, session: Session, transition: Transition, consent: Consent, journal: Journal) -> None:
+    def __init__(self, session: Session, plan: ClusterPlan, consent: Consent, journal: Journal) -> None:
         self._session = session
-        self._transition = transition
+        self._plan = plan
+        self._transition = plan.transition
         self._consent = consent
         self._journal = journal
-        self._steps = [step for step in transition.steps if step.action == "replace"]
+        self._steps = [step for step in plan.steps if step.action == "replace"]
         self._moves = [step for step in self._steps if step.method == "move"]
-        self._defaults = default_types(session.client, transition, journal)
-        self._interim = interim_policies(transition)
+        self._defaults = default_types(session.client, plan.transition, self._moves, journal)
+        self._interim = plan.interim_policies
         self._wait = self._deadline = 0.0
         self._shared: SharedByMoves
 
@@ -55,12 +55,14 @@ class Replacer:
         self._rehearse_bindings(granted_soon)
         moves = [step for step in self._moves if step.key.vhost not in granted_soon]
         # Another run may be moving a queue that is bound to an exchange which this one replaces.
-        fed = {destination_of(r) for r in self.carried() if r.key.kind == "binding"}
+        fed = {destination_of(r) for r in self._plan.restored if r.key.kind == "binding"}
         elsewhere = [key for key, m in snapshot.replacements.items() if m.carries_messages and key in fed]
         if queues := {*elsewhere, *(step.key for step in moves)}:
             self._locks.take(queues)
         may_interrupt = {step.key for step in moves if self._consent.allows(INTERRUPTS_CONSUMERS, step)}
-        if objections := [why for step in moves if step.key in may_interrupt and (why := objection(step))]:
+        if objections := [
+            why for step in moves if step.key in may_interrupt and (why := objection(step, step.consumers))
+        ]:
             raise RolledBackError(" ".join(objections))
         in_use = [step.key for step in moves if must_delete_first(step) and step.key not in may_interrupt]
         await_no_consumers(self._session, in_use, self._deadline, self._journal)
@@ -69,15 +71,10 @@ class Replacer:
         if "_locks" in vars(self):
             self._locks.release()
 
-    def carried(self) -> list[Resource]:
-        """The bindings and topic permissions that the replacements must put back."""
-        attached = (r for step in self._steps for r in self._transition.dependents.of(step.key))
-        return [r for r in attached if r.key not in self._transition.by_key and not r.facts.get("internal")]
-
     def _rehearse_bindings(self, granted_soon: set[str]) -> None:
         """Making a binding that exists changes nothing, and shows that we could put it back."""
         live, login = self._transition.snapshot.resources, self._transition.snapshot.cluster.login
-        for binding in self.carried():
+        for binding in self._plan.restored:
             permission = live.get(binding.key.sibling("permission", login))
             has_full_access = binding.key.vhost in granted_soon or (
                 permission and permission.attributes == FULL_ACCESS
@@ -90,7 +87,7 @@ class Replacer:
                         f"A replacement could not restore {binding.key.address()}. {error}"
                     ) from None
 
-    def for_now(self, step: Step) -> Resource:
+    def interim_resource(self, step: Step) -> Resource:
         """What a step writes in its own stage. A default type or a policy key may wait for a queue."""
         if step.key in self._interim:
             return self._interim[step.key].policy
@@ -102,7 +99,13 @@ class Replacer:
 
             self._locks.take([step.key for step in self._moves])
             self._shared = SharedByMoves(
-                self._session, self._transition, self._journal, self._defaults, self._wait, self._deadline
+                self._session,
+                self._transition,
+                self._moves,
+                self._journal,
+                self._defaults,
+                self._wait,
+                self._deadline,
             )
             self._journal.waiting(f"Replacing {counted(len(self._moves), 'queue')}")
 
@@ -131,7 +134,7 @@ class Replacer:
         # The run that was killed may have changed the default.
         return bool((marker or now != old) and was and type_of(was) != now == type_of(step.resource))
 
-    def replace(self, step: Step) -> None:
+    def replace(self, step: PlannedStep) -> None:
         if step.method == "move":
             from rabbit_setup._transfers.replace.swap import swap_queue
 

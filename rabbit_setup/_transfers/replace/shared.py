@@ -1,12 +1,13 @@
 """What the moves of one run share, so that a hundred cost little more than one."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, create, delete
 from rabbit_setup._management.session import Session
+from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies
@@ -22,6 +23,7 @@ class SharedByMoves:
         self,
         session: Session,
         transition: Transition,
+        moves: Sequence[Step],
         journal: Journal,
         defaults: Mapping[Key, DefaultType],
         wait: float,
@@ -34,7 +36,7 @@ class SharedByMoves:
         self.wait = wait
         self.deadline = deadline
         """For consumers to leave, where they must."""
-        queues = [step.key for step in transition.steps if step.method == "move"]
+        queues = [step.key for step in moves]
         self.snapshot = session.snapshot({key.vhost for key in queues})
         self.policies = Policies(self.snapshot.resources.values(), transition.version)
         self.shields = {key: self._shields(key) for key in queues}

@@ -1,4 +1,4 @@
-"""What planning and applying both ask a broker about some steps: their hazards and their obstacles."""
+"""The planner's questions, answered by a running broker."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,55 +16,78 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._model.clients import VhostClients, named
 from rabbit_setup._model.counts import Counts, Sureness
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
-from rabbit_setup._model.plan import Rename, Step
+from rabbit_setup._model.plan import PlannedStep, Rename, Step
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import listed, quoted
-from rabbit_setup._plan.changes import vhosts_granted_soon
+from rabbit_setup._plan import renames
 from rabbit_setup._plan.diff import must_delete_first
-from rabbit_setup._plan.hazards import Assessment
+from rabbit_setup._plan.facts import Applications, Facts
 from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for
-from rabbit_setup._plan.redeclare import Applications, becomes_quorum
+from rabbit_setup._plan.redeclare import becomes_quorum
+from rabbit_setup._plan.rights import vhosts_granted_soon
 from rabbit_setup._plan.transition import Transition
 
 _BYTES_BESIDE_A_BODY = 300
 
 
-def assess(
-    session: Session, snapshot: Snapshot, steps: Sequence[Step], on_wait: Callable[[str], None] | None
-) -> Transition:
-    """Without `on_wait`, no proof is waited for: the plan had one, and each delete makes its own."""
-    assessment = Assessment(Transition(snapshot, steps))
-    queues, to_prove = assessment.queues_to_count()
-    count = partial(count_queues, without_amqp=vhosts_granted_soon(steps, snapshot))
-    counts = count(session, queues)
-    if on_wait:
-        counts |= prove_empty(session, to_prove, count, on_wait)
-    else:
-        counts |= {key: replace(c, sureness=Sureness.EXACT) for key, c in counts.items() if c.shows_nothing}
-    return Transition(snapshot, assessment.assessed(counts, _applications(session, snapshot, steps, counts)))
+class BrokerFacts(Facts):
+    def __init__(self, session: Session, on_wait: Callable[[str], None] | None = None) -> None:
+        """Without `on_wait` the plan is about to be applied.
 
+        No proof is waited for then: the earlier plan had one, and each delete makes its own.
+        """
+        self._session = session
+        self._on_wait = on_wait
 
-def _applications(
-    session: Session, snapshot: Snapshot, steps: Sequence[Step], counts: Mapping[Key, Counts]
-) -> Applications:
-    replaced = [step for step in steps if step.action == "replace"]
-    consumed = {s.key: n for s in replaced if s.key in counts and (n := counts[s.key].consumers)}
+    def counts(
+        self, transition: Transition, queues: Sequence[Key], to_prove: Sequence[Key]
+    ) -> Mapping[Key, Counts]:
+        count = partial(count_queues, without_amqp=vhosts_granted_soon(transition.steps, transition.snapshot))
+        counts = count(self._session, queues)
+        if self._on_wait:
+            return counts | prove_empty(self._session, to_prove, count, self._on_wait)
+        return counts | {k: replace(c, sureness=Sureness.EXACT) for k, c in counts.items() if c.shows_nothing}
 
-    def read(vhost: str) -> VhostClients:
-        here = {key.name: number for key, number in consumed.items() if key.vhost == vhost}
-        # A quorum queue counts whoever holds a message from basic.get, and no list of consumers ever will.
-        return await_clients(
-            session, vhost, lambda c: all(len(c.of(q)) + len(c.holders) >= n for q, n in here.items())
+    def applications(
+        self, transition: Transition, counts: Mapping[Key, Counts], declared_by_apps: Sequence[Step]
+    ) -> Applications:
+        replaced = [step for step in transition.steps if step.action == "replace"]
+        consumed = {s.key: n for s in replaced if s.key in counts and (n := counts[s.key].consumers)}
+
+        def read(vhost: str) -> VhostClients:
+            here = {key.name: number for key, number in consumed.items() if key.vhost == vhost}
+            # A quorum queue counts whoever holds a message from basic.get, which no list does.
+            return await_clients(
+                self._session,
+                vhost,
+                lambda c: all(len(c.of(q)) + len(c.holders) >= n for q, n in here.items()),
+            )
+
+        vhosts = list(dict.fromkeys(step.key.vhost for step in replaced))
+        at_stake = [*declared_by_apps, *(step for step in replaced if step.key in consumed)]
+        return Applications(
+            dict(zip(vhosts, in_parallel(read, vhosts), strict=True)),
+            any(map(becomes_quorum, at_stake)) and has_relaxed_checks(self._session, transition.snapshot),
         )
 
-    vhosts = list(dict.fromkeys(step.key.vhost for step in replaced))
-    is_at_stake = any(becomes_quorum(s) and (s.app_declares or s.key in consumed) for s in replaced)
-    by_vhost = dict(zip(vhosts, in_parallel(read, vhosts), strict=True))
-    return Applications(by_vhost, is_at_stake and has_relaxed_checks(session, snapshot))
+    def with_users(self, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
+        return _with_users(self._session, renames, transition) if self._on_wait else list(renames)
+
+    def obstacles(self, transition: Transition, steps: Sequence[PlannedStep]) -> list[Diagnostic]:
+        session, moves = self._session, [step for step in steps if step.method == "move"]
+        if _names_a_slash(transition):
+            session.client.require_intact_slashes()
+        plugins = read_plugins(session.client) if any(map(plugin_for, steps)) else None
+        lasting = [
+            *broker_obstacles(transition, moves, plugins),
+            *renames.obstacles(transition, steps),
+            *_unprovable(session, moves),
+        ]
+        present = _present_obstacles(session, transition, moves)
+        return lasting + [replace(found, severity="warning") if self._on_wait else found for found in present]
 
 
-def with_users(session: Session, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
+def _with_users(session: Session, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
     """Each with who still uses its old queue."""
     olds = {rename.old for rename in renames}
     parts = transition.ladders.items() if olds else ()
@@ -89,26 +112,16 @@ def with_users(session: Session, renames: Sequence[Rename], transition: Transiti
     ]
 
 
-def lasting_obstacles(session: Session, transition: Transition) -> list[Diagnostic]:
-    """Those that stand whoever applies the plan, and whenever."""
-    if _names_a_slash(transition):
-        session.client.require_intact_slashes()
-    plugins = read_plugins(session.client) if any(map(plugin_for, transition.steps)) else None
-    return [*broker_obstacles(transition, plugins), *_unprovable(session, transition)]
-
-
 def _names_a_slash(transition: Transition) -> bool:
     replaced = (step.key for step in transition.steps if step.action == "replace")
     restored = (resource.key for key in replaced for resource in transition.dependents.of(key))
     return any("/" in key.vhost + key.name for key in (*transition.by_key, *restored))
 
 
-def _unprovable(session: Session, transition: Transition) -> list[Diagnostic]:
+def _unprovable(session: Session, moves: Sequence[Step]) -> list[Diagnostic]:
     """A move proves the old queue empty, and only statistics show what a quorum queue has handed out."""
     emptied = [
-        step.key
-        for step in transition.steps
-        if step.method == "move" and step.before and is_quorum(step.before) and must_delete_first(step)
+        step.key for step in moves if step.before and is_quorum(step.before) and must_delete_first(step)
     ]
     if not emptied or keeps_statistics(session.client):
         return []
@@ -120,10 +133,11 @@ def _unprovable(session: Session, transition: Transition) -> list[Diagnostic]:
     return [diagnose("no-statistics", None, message.format(key.address()), cure) for key in emptied]
 
 
-def present_obstacles(session: Session, transition: Transition) -> list[Diagnostic]:
+def _present_obstacles(
+    session: Session, transition: Transition, moves: Sequence[PlannedStep]
+) -> list[Diagnostic]:
     """Those of this login and this moment. They stop an apply, but not a plan."""
-    found = login_obstacles(transition)
-    moves = [step for step in transition.steps if step.method == "move"]
+    found = login_obstacles(transition, moves)
     if moves and (alarms := read_alarms(session.client)):
         message = f"The broker blocks publishers ({listed(alarms)}), so no message can be moved."
         found.append(diagnose("broker-alarm", None, message, "Clear the alarm, and apply again."))
@@ -142,7 +156,7 @@ def present_obstacles(session: Session, transition: Transition) -> list[Diagnost
     return found
 
 
-def _disk_shortage(session: Session, moves: Sequence[Step]) -> str | None:
+def _disk_shortage(session: Session, moves: Sequence[PlannedStep]) -> str | None:
     """The broker frees the space of the originals only some time after they are copied."""
     held = [step.counts for step in moves if step.counts and step.counts.size and must_delete_first(step)]
     needed = sum((counts.size or 0) + _BYTES_BESIDE_A_BODY * (counts.messages or 0) for counts in held)
