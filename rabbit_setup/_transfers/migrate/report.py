@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from rabbit_setup._model.clients import Client
 from rabbit_setup._model.counts import MISSING, Counts
 from rabbit_setup._model.resource import Key
-from rabbit_setup._transfers.migrate.survey import IS_STREAM
 
 
 @dataclass(frozen=True)
@@ -19,10 +18,11 @@ class QueueReport:
     """What the old queue holds now."""
     reason: str | None
     """Why it is left behind, or why carrying it stopped."""
+    is_stream: bool
 
     @property
     def is_done(self) -> bool:
-        is_empty_stream = self.reason == IS_STREAM and self.counts.messages == 0
+        is_empty_stream = self.is_stream and self.counts.messages == 0
         return self.counts.is_proved_empty or self.counts is MISSING or is_empty_stream
 
 

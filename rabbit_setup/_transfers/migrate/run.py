@@ -208,7 +208,10 @@ class Migration:
         # One that an application has deleted meanwhile still shows what was moved.
         keys = sorted({*counts, *moved})
         queues = [
-            QueueReport(k, targets.get(k), moved[k], counts.get(k, MISSING), reasons.get(k)) for k in keys
+            QueueReport(
+                k, targets.get(k), moved[k], counts.get(k, MISSING), reasons.get(k), k in self._survey.streams
+            )
+            for k in keys
         ]
         return MigrationReport(queues, clients)
 

@@ -1,6 +1,6 @@
 """What a migration would carry, what it would leave, and what stands in its way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._amqp.counts import sure_counts
@@ -15,8 +15,6 @@ from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared, matches_glob
 from rabbit_setup._routing.limits import LENGTH_LIMITS
 from rabbit_setup._transfers.carry.legs import Leg, Side, legs_between
-
-IS_STREAM = "It is a stream."
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,8 @@ class Survey:
     legs: Sequence[Leg]
     left: Mapping[Key, str]
     """The old queues that have no leg, and why."""
+    streams: Collection[Key]
+    """Those of `left` that can never be proved empty."""
     missing: Sequence[Key]
     """The declared queues that the new side lacks."""
     new: Side
@@ -88,7 +88,8 @@ def survey(old_session: Session, new_session: Session, selection: MigrationScope
     absent = (queue for queue in declared.of_kind("queue") if queue.key not in new.resources)
     missing = [queue.key for queue in absent if selection.takes(queue.key, _work_queue(queue))]
     vhosts = {name: new_name for name, new_name in wanted.items() if name in old.snapshot.vhosts}
-    return Survey(vhosts, legs, left, missing, new)
+    streams = {key for key in left if old.resources[key]["type"] == STREAM}
+    return Survey(vhosts, legs, left, streams, missing, new)
 
 
 def _work_queue(queue: Resource) -> Key:
@@ -109,7 +110,7 @@ def _legs(old: Side, new: Side, homes: Mapping[Key, Key]) -> dict[Key, Leg]:
 
 def _why_left(queue: Resource, *, has_leg: bool, is_declared: bool) -> str | None:
     if queue["type"] == STREAM:
-        return IS_STREAM
+        return "It is a stream."
     if not has_leg:
         return "The new side lacks it." if is_declared else "The files lack it."
     return "It is auto-delete, so reading it would delete it." if queue["auto_delete"] else None
