@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import cast
 
 from rabbit_setup._audit.activity import Activity
+from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._lint.context import Context
 from rabbit_setup._lint.registry import Check, Finding, rule
 from rabbit_setup._model.clients import Client, Consumer
@@ -31,8 +32,8 @@ class AuditContext(Context):
                     yield queue, consumer
 
     def needs_no_consumer(self, queue: Key) -> bool:
-        # MassTransit puts what no consumer takes into `Q_skipped`.
-        return deaths.has_error_name(queue) or queue.name.endswith("_skipped") or self.keeps_messages(queue)
+        is_put_aside = any(queue.name.endswith(framework.unread_queue_suffixes) for framework in FRAMEWORKS)
+        return is_put_aside or deaths.has_error_name(queue) or self.keeps_messages(queue)
 
     def keeps_messages(self, queue: Key) -> bool:
         """Whether the topology shows that it is for messages that failed, matched no binding, or wait."""

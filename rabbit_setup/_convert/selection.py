@@ -6,22 +6,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._convert.inventory import LEFT_OUT, Inventory
+from rabbit_setup._frameworks import FRAMEWORKS
+from rabbit_setup._frameworks.base import UUID
 from rabbit_setup._generated.shorthand_finder import find_folds
+from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.topology import matches_glob
 from rabbit_setup._model.version import NEWEST
-
-_UUID = "-?".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12))
-_BASE64_UUID = "[A-Za-z0-9_-]{22}"
-_NAMES_OF_ONE_PROCESS = {
-    "Celery": re.compile(r"celeryev\..+|.+\.pidbox"),
-    "Spring": re.compile(rf"spring\.gen-{_BASE64_UUID}|.+\.anonymous\.{_BASE64_UUID}(?:\.dlq)?"),
-    "Nameko": re.compile(rf"rpc\.reply-.+-{_UUID}"),
-}
-_HAS_UUID = re.compile(_UUID)
 
 
 @dataclass(frozen=True)
@@ -32,11 +25,11 @@ class Selection:
     declared_by_app: Sequence[str] = ()
 
     def narrow(self, inventory: Inventory, declared: Collection[Key] = ()) -> None:
-        """What is `declared` in files already is none of its business."""
-        named = [k for k in inventory.resources if k.kind in ("queue", "exchange") and k not in declared]
+        """Objects that files have `declared` already are never left out."""
+        named = [k for k in inventory.resources if KINDS[k.kind].is_destination and k not in declared]
         excluded = _matching(self.exclude, named, inventory)
         apps = _matching(self.declared_by_app, named, inventory)
-        inventory.apps = {key for key in apps if key.kind == "queue" or key.name not in BUILT_IN_EXCHANGES}
+        inventory.apps = {key for key in apps if not KINDS[key.kind].is_built_in(key)}
         by_reason = defaultdict(list)
         for key in named:
             if key in excluded:
@@ -63,11 +56,11 @@ def _matching(globs: Sequence[str], keys: list[Key], inventory: Inventory) -> se
 
 
 def _short_lived_maker(queue: Resource) -> str | None:
-    for maker, names in _NAMES_OF_ONE_PROCESS.items():
-        if names.fullmatch(queue.key.name):
-            return maker
-    # Such as Celery's queues for results and broadcasts. A lasting queue may have a tenant's id in its name.
-    return "a client" if queue["auto_delete"] and _HAS_UUID.search(queue.key.name) else None
+    for framework in FRAMEWORKS:
+        if framework.short_lived_queues and re.fullmatch(framework.short_lived_queues, queue.key.name):
+            return framework.name
+    # An id in the name is not enough: a lasting queue may be named after a tenant.
+    return "a client" if queue["auto_delete"] and re.search(UUID, queue.key.name) else None
 
 
 def _remove(keys: set[Key], inventory: Inventory) -> None:

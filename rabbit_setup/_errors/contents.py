@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.records import as_json
+from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._model.secret import MASK, redact
 
 MAX_UNPACKED_BYTES = 4 * 2**20
+_COMPRESSION_HEADERS = [f.compression_header for f in FRAMEWORKS if f.compression_header]
 _GZIP_START = b"\x1f\x8b"
 _GZIP_OR_ZLIB, _BARE_DEFLATE = 32 + zlib.MAX_WBITS, -zlib.MAX_WBITS
 _SECRET_NAME = re.compile("authorization|cookie|password|secret|token|api.?key", re.IGNORECASE)
@@ -24,8 +26,9 @@ class Body(NamedTuple):
 
 def readable_body(delivery: Delivery) -> Body:
     """Unpacked, if it is gzip or deflate. One that only claims to be stays as it is."""
-    # Celery names its compression in a header, and Spring adds the charset, as in `gzip:UTF-8`.
-    claim = f"{delivery.properties.content_encoding} {delivery.headers.get('compression')}".lower()
+    # An encoding may come with more, as in `gzip:UTF-8`.
+    claims = delivery.properties.content_encoding, *map(delivery.headers.get, _COMPRESSION_HEADERS)
+    claim = " ".join(map(str, claims)).lower()
     is_packed = delivery.body.startswith(_GZIP_START) or "gzip" in claim or "deflate" in claim
     for window in (_GZIP_OR_ZLIB, _BARE_DEFLATE) if is_packed else ():
         with suppress(zlib.error):

@@ -46,11 +46,10 @@ def redirected(message: Parked, source: Source, to: str | None) -> Parked:
 
 def as_it_arrived(message: Parked) -> Delivery:
     """Without what another framework did to it when it failed."""
-    delivery = message.delivery
     if message.failure is None:
-        return delivery
-    properties = delivery.properties._replace(headers=delivery.headers.without(message.failure.headers))
-    return Delivery(message.exchange, message.routing_key, properties, delivery.body)
+        return message.delivery
+    reset = message.failure.format.reset(message.delivery)
+    return Delivery(message.exchange, message.routing_key, reset.properties, reset.body)
 
 
 def rotated_copy(message: Parked, source: Source) -> Outgoing:

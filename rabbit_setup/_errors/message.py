@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from rabbit_setup._amqp import header_names, history
 from rabbit_setup._amqp.history import Death
 from rabbit_setup._amqp.messages import Delivery
-from rabbit_setup._errors.frameworks import Failure, read_failure
 from rabbit_setup._errors.sources import Source
+from rabbit_setup._frameworks import FRAMEWORKS
+from rabbit_setup._frameworks.base import Failure
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._routing.messages import RoutedMessage
 
@@ -73,7 +74,7 @@ def examine(delivery: Delivery, source: Source) -> Parked:
     exception = _text(delivery, header_names.EXCEPTION) if not reason and copied_in in (None, queue) else None
     exchange, key = history.original_exchange(delivery), history.original_routing_key(delivery)
     is_ours = exception or (reason and source.work_queue)
-    failure = None if is_ours else read_failure(delivery.headers, source.key.name)
+    failure = None if is_ours else read_failure(delivery, source.key.name)
     if failure is None or _has_failed_since(failure, deaths):
         cause = reason or exception or UNKNOWN_CAUSE
         return Parked(delivery, exchange, key, queue, cause, bool(exception), parked_at)
@@ -91,13 +92,19 @@ def examine(delivery: Delivery, source: Source) -> Parked:
     )
 
 
+def read_failure(delivery: Delivery, parked_in: str) -> Failure | None:
+    """As the first framework that knows the message has recorded it."""
+    found = (framework.failures.read(delivery, parked_in) for framework in FRAMEWORKS if framework.failures)
+    return next(filter(None, found), None)
+
+
 def _has_failed_since(failure: Failure, deaths: list[Death]) -> bool:
     """A message that was moved back by hand keeps the headers of its earlier failure."""
     return any(d.reason != "expired" and d.time and failure.time and d.time > failure.time for d in deaths)
 
 
 def _only_queue_at(failure: Failure, delivery: Delivery, source: Source) -> str | None:
-    """Spring records only the address. Where that leads to several queues, any of them may have failed."""
+    """For a failure that records only the address. If that leads to several queues, any may have failed."""
     if failure.address is None:
         return None
     exchange, key = failure.address

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.contents import readable_body, value_text
-from rabbit_setup._errors.frameworks import CORRELATION_HEADERS
 from rabbit_setup._errors.message import Parked
+from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._model.topology import matches_glob
+
+_CORRELATION_HEADERS = [f.correlation_header for f in FRAMEWORKS if f.correlation_header]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Selection:
         return (
             not (ids := self.correlation_ids)
             or delivery.properties.correlation_id in ids
-            or any(_has_header(delivery, name, ids) for name in CORRELATION_HEADERS)
+            or any(_has_header(delivery, name, ids) for name in _CORRELATION_HEADERS)
         )
 
     def _has_text(self, delivery: Delivery) -> bool:

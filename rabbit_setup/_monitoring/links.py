@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.parameter import UPSTREAM_SET
 from rabbit_setup._management.links import read_links
 from rabbit_setup._management.session import Session
@@ -20,7 +21,7 @@ def declared_links(session: Session, declared: Declared) -> list[Link]:
 
     def is_expected(upstream: Link) -> bool:
         here = (r for key, r in declared.resources.items() if key.vhost_key == upstream.key.vhost_key)
-        winners = {policies.winner(r, "policy") for r in here if r.key.kind in ("exchange", "queue")}
+        winners = {policies.winner(r, "policy") for r in here if KINDS[r.key.kind].is_destination}
         return any(_names(policy["definition"], upstream, declared) for policy in winners if policy)
 
     return [

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from rabbit_setup._amqp.headers import Headers
-from rabbit_setup._amqp.messages import Properties, encode_properties
+from rabbit_setup._amqp.messages import Delivery, Properties, encode_properties
 from rabbit_setup._errors.export_lines import read_lines
-from rabbit_setup._errors.frameworks import read_failure
+from rabbit_setup._errors.message import read_failure
 from rabbit_setup._errors.records import as_json
 from rabbit_setup._model.errors import RabbitSetupError
 from tests.support.commands import ROOT
@@ -117,5 +117,5 @@ def test_an_edit_changes_only_what_was_edited(tmp_path):
     ],
 )
 def test_other_forms_of_a_frameworks_headers(headers, expected):
-    failure = read_failure(Headers.of(headers), "orders_error")
+    failure = read_failure(Delivery("", "", Properties(headers=Headers.of(headers)), b""), "orders_error")
     assert (failure.exception, failure.text, failure.queue) == expected

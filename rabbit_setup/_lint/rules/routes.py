@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
@@ -10,10 +11,6 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import matches_glob
 from rabbit_setup._routing.messages import RoutedMessage, route_message
-
-# Celery publishes to these whether or not anyone listens.
-_CELERY_BROADCASTS = ("celeryev", "*.pidbox")
-_CELERY_NAMES = ("celery", "celeryev.*", *_CELERY_BROADCASTS)
 
 
 @rule("route-mismatch", "error", needs_every_file=True)
@@ -87,29 +84,42 @@ def broken_alternate_exchange(context: Context) -> Iterator[Finding]:
 def drops_unroutable(context: Context) -> Iterator[Finding]:
     """An exchange drops, without a word, the messages that no binding matches."""
     for_dead_letters = set(context.dead_letter_exchanges.values())
-    with_celery = {
-        resource.key.vhost_key
-        for resource in context.written("queue", "exchange")
-        if any(matches_glob(glob, resource.key.name) for glob in _CELERY_NAMES)
-    }
+    broadcasts = _broadcasts_by_vhost(context)
     for exchange in context.written("exchange"):
         if exchange.key not in for_dead_letters and _can_drop(context, exchange):
             message = (
                 f"The {named(exchange)} drops a message that no binding matches, such as one with a typo."
             )
             value = "true"
-            if exchange.key.vhost_key in with_celery:
-                value = f"{{except: [{', '.join(map(quoted, _CELERY_BROADCASTS))}]}}"
+            if globs := broadcasts.get(exchange.key.vhost_key):
+                value = f"{{except: [{', '.join(map(quoted, globs))}]}}"
             yield Finding(
                 exchange, message, f"Add unroutable: {value} to the vhost, or set alternate_exchange."
             )
+
+
+def _broadcasts_by_vhost(context: Context) -> dict[Key, list[str]]:
+    """Globs for the broadcast exchanges of the frameworks that are in use there."""
+    found: dict[Key, list[str]] = {}
+    for framework in FRAMEWORKS:
+        vhosts = {
+            resource.key.vhost_key
+            for glob in framework.telltale_names
+            for resource in context.written("queue", "exchange")
+            if matches_glob(glob, resource.key.name)
+        }
+        for vhost in vhosts:
+            found.setdefault(vhost, []).extend(framework.broadcast_exchanges)
+    return found
 
 
 def _can_drop(context: Context, exchange: Resource) -> bool:
     key, router = exchange.key, context.router
     if exchange["type"] not in ("direct", "topic", "headers") or key.name in BUILT_IN_EXCHANGES:
         return False
-    if any(matches_glob(glob, key.name) for glob in _CELERY_BROADCASTS):
+    if any(
+        matches_glob(glob, key.name) for framework in FRAMEWORKS for glob in framework.broadcast_exchanges
+    ):
         return False
     # An exchange behind another is there to filter.
     if router.alternate(key) or router.bindings_to(key):
