@@ -24,31 +24,10 @@ from rabbit_setup._model.text import printable
 _log = logging.getLogger(__name__)
 
 _TOKEN_GLANCE_SECONDS = 0.5
-
-
-def keep_logged_in(connection: "Connection", url: RenewedUrl) -> None:
-    """On a thread of its own, since a new token can take longer to get than a heartbeat may wait."""
-
-    def renew() -> None:
-        sent = getattr(connection.transport.params.credentials, "password", "")
-        while connection.is_open:
-            # If no token is to be had, the broker ends the connection, and its user hears of that.
-            with suppress(RabbitSetupError):
-                if (token := unquote(urlsplit(url()).password or "")) != sent:
-                    _log.debug("AMQP connection to %s: sending a new token", connection.endpoint)
-                    connection.call_soon(partial(connection.transport.update_secret, token, "renewed"))
-                    sent = token
-            time.sleep(_TOKEN_GLANCE_SECONDS)
-
-    threading.Thread(target=renew, name=f"{connection.name} token", daemon=True).start()
-
-
-_log = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
 _GLANCE_SECONDS = 0.1
-_LOGIN_REFUSALS = ("the broker answered 403", "the broker answered 530")
+_LOGIN_REFUSAL_CODES = (403, 530)
 
 
 class Connection:
@@ -70,6 +49,7 @@ class Connection:
         self.alarm: str | None = None
         """Why the broker has stopped reading from this connection, while it has."""
         self._failure: str | None = None
+        self._error_class = UnavailableError
         self._lock = threading.Lock()
         self._promises: set[Future[Any]] = set()
         try:
@@ -86,7 +66,7 @@ class Connection:
             self.abort("opening was interrupted")
             raise
         if endpoint.renewed_url:
-            keep_logged_in(self, endpoint.renewed_url)
+            _keep_logged_in(self, endpoint.renewed_url)
 
     def __enter__(self) -> Self:
         return self
@@ -99,8 +79,7 @@ class Connection:
         return self._failure is None
 
     def error(self) -> UnavailableError:
-        kind = LoginRefusedError if (self._failure or "").startswith(_LOGIN_REFUSALS) else UnavailableError
-        return kind(f"AMQP connection to {self.endpoint}: {self._failure or 'it is closing'}")
+        return self._error_class(f"AMQP connection to {self.endpoint}: {self._failure or 'it is closing'}")
 
     def close(self) -> None:
         """Close politely if the broker lets us. Whatever is unacknowledged returns to its queue."""
@@ -180,9 +159,17 @@ class Connection:
                     return
                 deadline = time.monotonic() + self.timeout
 
-    def _fail(self, reason: str) -> None:
+    def _fail_with(self, error: BaseException) -> None:
+        cause = _root_cause(error)
+        is_refusal = (
+            isinstance(cause, exceptions.ConnectionClosed) and cause.reply_code in _LOGIN_REFUSAL_CODES
+        )
+        self._fail(_explain(cause, self.timeout), LoginRefusedError if is_refusal else UnavailableError)
+
+    def _fail(self, reason: str, error_class: type[UnavailableError] = UnavailableError) -> None:
         with self._lock:
-            self._failure = self._failure or reason
+            if self._failure is None:
+                self._error_class, self._failure = error_class, reason
             broken, self._promises = self._promises, set()
         for promise in broken:
             promise.set_exception(self.error())
@@ -197,7 +184,7 @@ class Connection:
             self.keep(opened, None)
 
         def on_end(_: object, error: BaseException) -> None:
-            self._fail(_explain(error, self.timeout))
+            self._fail_with(error)
             _log.debug("%s", self.error())
             self._loop.stop()
 
@@ -207,7 +194,7 @@ class Connection:
             self._loop.start()
         except Exception as error:
             # The socket must not outlive its thread: the broker would hold our unacknowledged messages.
-            self._fail(_explain(error, self.timeout))
+            self._fail_with(error)
             with suppress(Exception):
                 with self._loop.turn:
                     self.transport.abort(error)
@@ -233,12 +220,33 @@ class Connection:
         _log.debug("AMQP connection to %s: blocked by %s", self.endpoint, printable(self.alarm or "nothing"))
 
 
-def _explain(error: BaseException, timeout: float) -> str:
-    """The reason in plain words. pika wraps it in several layers."""
+def _keep_logged_in(connection: Connection, url: RenewedUrl) -> None:
+    """On a thread of its own, since a new token can take longer to get than a heartbeat may wait."""
+
+    def renew() -> None:
+        sent = getattr(connection.transport.params.credentials, "password", "")
+        while connection.is_open:
+            # If no token is to be had, the broker ends the connection, and its user hears of that.
+            with suppress(RabbitSetupError):
+                if (token := unquote(urlsplit(url()).password or "")) != sent:
+                    _log.debug("AMQP connection to %s: sending a new token", connection.endpoint)
+                    connection.call_soon(partial(connection.transport.update_secret, token, "renewed"))
+                    sent = token
+            time.sleep(_TOKEN_GLANCE_SECONDS)
+
+    threading.Thread(target=renew, name=f"{connection.name} token", daemon=True).start()
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """pika wraps it in several layers."""
     while isinstance(inner := _wrapped(error), BaseException):
         if isinstance(error, exceptions.IncompatibleProtocolError):
             break
         error = inner
+    return error
+
+
+def _explain(error: BaseException, timeout: float) -> str:
     match error:
         case exceptions.ConnectionClosedByClient():
             return "it was closed"

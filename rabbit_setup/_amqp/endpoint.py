@@ -6,7 +6,6 @@ import os
 import ssl
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import pika
@@ -14,9 +13,6 @@ import pika
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import printable, quoted
-
-if TYPE_CHECKING:
-    pass
 
 File = str | os.PathLike[str]
 Url = str | Callable[[], str]

@@ -4,7 +4,7 @@ BrokerError
 ├── UnavailableError        the connection failed, closed or did not answer in time
 │   └── LoginRefusedError
 └── DeniedError             the broker said no, and the connection is still good
-    ├── NotFoundError
+    ├── NoSuchObjectError
     ├── AccessRefusedError
     ├── LockedError         the queue is exclusive to another connection
     ├── NackedError         a queue did not take the message, usually because it is full

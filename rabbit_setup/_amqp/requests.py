@@ -21,7 +21,7 @@ def _call(connection: Connection, method: str, **arguments: Any) -> Any:
 
 
 def queue_counts(connection: Connection, queue: str) -> QueueCounts:
-    """Raises NotFoundError, AccessRefusedError, or LockedError for another connection's exclusive queue."""
+    """Raises NoSuchObjectError, AccessRefusedError, or LockedError for an exclusive queue."""
     reply = _call(connection, "queue_declare", queue=queue, passive=True)
     return QueueCounts(reply.message_count, reply.consumer_count)
 
@@ -39,7 +39,7 @@ def is_stream(connection: Connection, queue: str) -> bool:
 
 
 def check_exchange(connection: Connection, exchange: str) -> None:
-    """Raises NotFoundError, or AccessRefusedError where the broker will not say."""
+    """Raises NoSuchObjectError, or AccessRefusedError where the broker will not say."""
     _call(connection, "exchange_declare", exchange=exchange, passive=True)
 
 
@@ -48,14 +48,9 @@ def take_lock(connection: Connection, name: str) -> None:
     _call(connection, "queue_declare", queue=name, exclusive=True, arguments={"x-queue-type": "classic"})
 
 
-def delete_queue(
-    connection: Connection, queue: str, *, if_empty: bool = False, if_unused: bool = False
-) -> int:
-    """The number of ready messages that went with it. A condition that fails raises DeniedError.
-
-    A quorum queue supports neither condition: the broker closes the whole connection.
-    """
-    reply = _call(connection, "queue_delete", queue=queue, if_empty=if_empty, if_unused=if_unused)
+def delete_queue(connection: Connection, queue: str) -> int:
+    """The number of ready messages that went with it."""
+    reply = _call(connection, "queue_delete", queue=queue)
     return int(reply.message_count)
 
 

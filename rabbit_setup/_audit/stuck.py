@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from rabbit_setup._audit.context import AuditContext, about, audit_rule
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._lint.registry import Finding
-from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, quoted
 
@@ -18,17 +17,12 @@ def alarm(context: AuditContext) -> Iterator[Finding]:
         yield about((), f"Every publisher is blocked by an alarm: {which}.", cure)
 
 
-def is_stopped(counts: Counts) -> bool:
-    """Statistics that are merely missing have the default reason."""
-    return counts.why_unknown != Counts.why_unknown
-
-
 @audit_rule("no-leader", "error")
 def no_leader(context: AuditContext) -> Iterator[Finding]:
     """A queue has no leader, or is down."""
     leaderless = context.activity.leaderless
     for queue, counts in context.activity.queues.items():
-        if queue in leaderless or is_stopped(counts):
+        if queue in leaderless or counts.is_stopped:
             why = "it has no leader" if queue in leaderless else counts.why_unknown
             cure = "Start the nodes that hold it: a quorum queue needs more than half of them."
             yield about(queue, f"The queue {quoted(queue.name)} takes and gives no message: {why}.", cure)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rabbit_setup._audit.context import AuditContext
-from rabbit_setup._audit.stuck import is_stopped, unread_queues
+from rabbit_setup._audit.stuck import unread_queues
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.version import NEWEST, Since, Version
 
@@ -16,7 +16,7 @@ def unchecked(context: AuditContext, target: Version | None) -> Iterator[str]:
             yield f"Publishers, consumers and unused users: {reason}."
     if activity.traffic is None:
         yield "Dropped messages, unused queues and unused exchanges: the broker does not count messages."
-    if silent := [k.name for k, c in activity.queues.items() if c.messages is None and not is_stopped(c)]:
+    if silent := [k.name for k, c in activity.queues.items() if c.messages is None and not c.is_stopped]:
         names = listed(map(quoted, silent), 3)
         yield f"Backlog and use of {counted(len(silent), 'queue')} ({names}): the broker has no statistics."
     unread = unread_queues(context)

@@ -154,7 +154,7 @@ def together(own: Counts, holding: Sequence[Counts]) -> Counts:
 
 def _from_statistics(row: Row) -> Counts:
     if state := _stopped_state(row):
-        return Counts(why_unknown=f"its state is {state}, so its statistics are stale")
+        return Counts(why_unknown=f"its state is {state}, so its statistics are stale", is_stopped=True)
     if row.get("messages") is None:
         return Counts()
     rates = row.get("message_stats") or {}

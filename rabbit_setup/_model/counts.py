@@ -37,6 +37,8 @@ class Counts:
     publish_rate: float | None = None
     deliver_rate: float | None = None
     why_unknown: str = "the broker has no statistics for it"
+    is_stopped: bool = False
+    """The broker lists it in a state such as `down` or `minority`."""
     no_amqp: str | None = None
     """Why the queue could not be reached over AMQP."""
 

@@ -7,7 +7,6 @@ from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.endpoint import Endpoint
 from rabbit_setup._amqp.errors import (
     AccessRefusedError,
-    DeniedError,
     LockedError,
     NoSuchObjectError,
     UnavailableError,
@@ -23,9 +22,7 @@ def test_counts_and_deletes(each_broker, vhost, connection, declare):
     declare("q")
     each_broker.publish(vhost, "", "q", [b"1", b"2"])
     assert requests.queue_counts(connection, "q") == (2, 0)
-    with pytest.raises(DeniedError, match="not empty"):
-        requests.delete_queue(connection, "q", if_empty=True)
-    assert requests.delete_queue(connection, "q", if_unused=True) == 2
+    assert requests.delete_queue(connection, "q") == 2
     assert each_broker.get("queues", vhost, "q") is None
 
 

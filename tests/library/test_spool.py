@@ -7,7 +7,7 @@ import pytest
 
 from rabbit_setup import Publisher, PublishError, SpoolError
 from rabbit_setup._library.publishing.draining import MAX_NACKS
-from rabbit_setup._library.publishing.spool import Spool
+from rabbit_setup._library.publishing.spool import Spool, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import FILE_NAME
 from tests.support.brokers import eventually
 from tests.support.messaging import bodies, numbered
@@ -140,6 +140,40 @@ def test_a_spool_of_format_1_drains(deploy, tmp_path):
         assert publisher.drain() == 1
     [(_, properties, body)] = site.take("q")
     assert (properties.message_id, properties.headers, body) == ("first", {"n": 1}, b'{"id":42}')
+
+
+@pytest.mark.parametrize("is_curable", [True, False])
+@pytest.mark.parametrize("nacks", [0, 9])
+def test_whether_an_entry_is_offered_again_does_not_depend_on_the_words(tmp_path, is_curable, nacks):
+    shutil.copy(Path(__file__).with_name("fixtures") / "spool-1.sqlite3", tmp_path / FILE_NAME)
+    sql(tmp_path, "UPDATE entries SET nacks = ?", nacks)
+    spool = Spool(tmp_path)
+    [entry] = spool.entries()
+    refusal = SpoolRefusal("Any words." if is_curable else "No queue is bound for it.", is_curable)
+
+    spool.record([], {}, {entry.key: refusal})
+
+    assert [entry.refusal for entry in spool.entries()] == [refusal]
+    assert len(spool.to_send(entry.vhost, after=0, due_by=0, with_curable=True)) == is_curable
+    assert spool.refused_since(entry.vhost, 0) == (1, refusal.text if is_curable else None)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "nacks", "sent"),
+    [
+        ('No queue is bound for routing key "q" on exchange "".', 0, 1),
+        ('A queue behind routing key "q" on exchange "" is full or unavailable.', 9, 0),
+    ],
+)
+def test_what_an_earlier_release_set_aside_is_offered_again_if_curable(
+    deploy, tmp_path, refusal, nacks, sent
+):
+    site = deploy({"q": {}})
+    shutil.copy(Path(__file__).with_name("fixtures") / "spool-1.sqlite3", tmp_path / FILE_NAME)
+    sql(tmp_path, "UPDATE entries SET vhost = ?, refusal = ?, nacks = ?", site.vhost, refusal, nacks)
+    with Publisher(site.url, spool=tmp_path, timeout=60) as publisher:
+        assert publisher.drain() == sent
+    assert len(site.take("q")) == sent
 
 
 def test_a_spool_that_cannot_be_used_is_named_at_once_and_left_alone(tmp_path, dead_url):

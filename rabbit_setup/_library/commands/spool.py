@@ -147,5 +147,5 @@ def _row(entry: "Entry") -> dict[str, Any]:
         "routing_key": message.routing_key,
         "message_id": message.properties.message_id,
         "bytes": len(message.body),
-        "refusal": entry.refusal,
+        "refusal": entry.refusal.text if entry.refusal else None,
     }

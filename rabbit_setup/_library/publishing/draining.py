@@ -7,18 +7,26 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from rabbit_setup._amqp.errors import DeniedError, NackedError, UnavailableError
+from rabbit_setup._amqp.errors import (
+    AccessRefusedError,
+    DeniedError,
+    NackedError,
+    NoSuchObjectError,
+    UnavailableError,
+    UnroutableError,
+)
 from rabbit_setup._amqp.sender import Outcome
 from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.options import log
 from rabbit_setup._library.publishing.link import Link
-from rabbit_setup._library.publishing.spool import Entry, Key, Spool
+from rabbit_setup._library.publishing.spool import Entry, Key, Spool, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import UnwritableError
 
 # Each resend also reaches the queues that did take the message, so there is an end to them.
 MAX_NACKS = 10
 REFUSAL_PAUSE_SECONDS = 5.0
 _TURN_POLL_SECONDS = 0.2
+_CURABLE_BY_TOPOLOGY = (UnroutableError, NoSuchObjectError, AccessRefusedError)
 
 
 class Drainer:
@@ -125,13 +133,17 @@ class Drainer:
             is_refused = is_nack or (may_set_aside and isinstance(outcome, DeniedError))
             if is_nack and entry.nacks + 1 < MAX_NACKS:
                 postponed[entry.key] = time.time() + 2**entry.nacks
-            elif is_refused and str(outcome) != entry.refusal:
-                refused[entry.key] = str(outcome)
+            elif is_refused:
+                refusal = SpoolRefusal(str(outcome), isinstance(outcome, _CURABLE_BY_TOPOLOGY))
+                if refusal != entry.refusal:
+                    refused[entry.key] = refusal
         self._spool.record(sent, postponed, refused)
         for entry in entries:
             if why := refused.get(entry.key):
                 fields = {"spool": str(folder), "message_id": entry.message.properties.message_id}
-                log.error("Set aside entry %d of the spool in %s. %s", entry.id, folder, why, extra=fields)
+                log.error(
+                    "Set aside entry %d of the spool in %s. %s", entry.id, folder, why.text, extra=fields
+                )
 
     def _delete_confirmed(self) -> None:
         try:

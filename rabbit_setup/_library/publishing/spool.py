@@ -17,18 +17,27 @@ DEFAULT_LIMIT = 2**30
 _BATCH_SIZE, _BATCH_BYTES = 200, 2 * 2**20
 _SELECT = "SELECT id, vhost, nacks, refusal, exchange, routing_key, properties, body FROM entries"
 _IS_ENTRY = "id = ? AND properties = ?"
-# Format 1 keeps a refusal only as its text. These say that a binding, exchange or permission is missing.
-_AWAITS_TOPOLOGY = "(refusal GLOB 'No queue is bound *' OR refusal GLOB 'The broker answered 40[34] *')"
+# Part of the format: an entry that is set aside with this many `nacks` is not offered again.
+_NO_TRIES_LEFT = 9
+_IS_CURABLE = f"(refusal NOT NULL AND nacks < {_NO_TRIES_LEFT})"
 
 Key = tuple[int, bytes]
 """An entry's number and its properties. Numbers start again when the file is deleted or replaced."""
+
+
+class SpoolRefusal(NamedTuple):
+    """Why an entry is set aside."""
+
+    text: str
+    is_curable: bool
+    """A binding, exchange or permission is missing, so the entry is offered again from time to time."""
 
 
 class Entry(NamedTuple):
     id: int
     vhost: str
     nacks: int
-    refusal: str | None
+    refusal: SpoolRefusal | None
     message: Outgoing
     key: Key
 
@@ -63,7 +72,7 @@ class Spool:
 
     def to_send(self, vhost: str, *, after: int, due_by: float, with_curable: bool) -> list[Entry]:
         """The next batch. `with_curable` adds what was set aside for want of topology."""
-        state = "refusal IS NULL AND due <= ?" + (f" OR {_AWAITS_TOPOLOGY}" if with_curable else "")
+        state = "refusal IS NULL AND due <= ?" + (f" OR {_IS_CURABLE}" if with_curable else "")
         return self._batch(f"({state}) AND vhost = ? AND id > ?", due_by, vhost, after)
 
     def has_waiting(self, vhost: str, *, due_by: float) -> bool:
@@ -72,7 +81,7 @@ class Spool:
 
     def refused_since(self, vhost: str, since: float) -> tuple[int, str | None]:
         """How many have been set aside, and the refusal of one that topology can cure."""
-        columns = f"count(*), min(CASE WHEN {_AWAITS_TOPOLOGY} THEN refusal END)"
+        columns = f"count(*), min(CASE WHEN {_IS_CURABLE} THEN refusal END)"
         query = f"SELECT {columns} FROM entries WHERE refusal NOT NULL AND vhost = ? AND due >= ?"
         [(count, curable)] = self._rows(query, vhost, since)
         return count, curable
@@ -89,8 +98,10 @@ class Spool:
         return Depth(waiting, total - waiting)
 
     def record(
-        self, sent: Collection[Key], postponed: Mapping[Key, float], refused: Mapping[Key, str]
+        self, sent: Collection[Key], postponed: Mapping[Key, float], refused: Mapping[Key, SpoolRefusal]
     ) -> None:
+        nacks = f"CASE WHEN ? THEN min(nacks, {_NO_TRIES_LEFT - 1}) ELSE {_NO_TRIES_LEFT} END"
+
         def update(database: Connection) -> None:
             database.executemany(f"DELETE FROM entries WHERE {_IS_ENTRY}", sent)
             database.executemany(
@@ -98,8 +109,8 @@ class Spool:
                 [(due, *key) for key, due in postponed.items()],
             )
             database.executemany(
-                f"UPDATE entries SET refusal = ?, due = ? WHERE {_IS_ENTRY}",
-                [(why, time.time(), *key) for key, why in refused.items()],
+                f"UPDATE entries SET refusal = ?, due = ?, nacks = {nacks} WHERE {_IS_ENTRY}",
+                [(why.text, time.time(), why.is_curable, *key) for key, why in refused.items()],
             )
 
         if sent or postponed or refused:
@@ -181,7 +192,8 @@ def entry_of(number: int, *columns: Any) -> Entry:
     match columns:
         case (str(vhost), int(nacks), refusal, bytes(exchange), bytes(key), bytes(properties), bytes(body)):
             message = Outgoing(_text(exchange), _text(key), decode_properties(properties), body)
-            return Entry(number, vhost, nacks, refusal, message, (number, properties))
+            why = None if refusal is None else SpoolRefusal(refusal, nacks < _NO_TRIES_LEFT)
+            return Entry(number, vhost, nacks, why, message, (number, properties))
     raise DamageError(f"entry {number} is garbled")
 
 
