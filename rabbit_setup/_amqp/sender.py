@@ -24,7 +24,7 @@ from rabbit_setup._model.text import printable, quoted
 
 _log = logging.getLogger(__name__)
 
-Outcome = BrokerError | None
+SendOutcome = BrokerError | None
 """None: confirmed. A DeniedError: not taken. An UnavailableError: unknown."""
 
 
@@ -34,15 +34,15 @@ class Batch:
     def __init__(self, connection: Connection, size: int) -> None:
         self._connection = connection
         self._size = size
-        self._outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, SendOutcome] = {}
         self.settled: Future[None] = connection.promise()
 
-    def record(self, index: int, outcome: Outcome) -> None:
+    def record(self, index: int, outcome: SendOutcome) -> None:
         self._outcomes[index] = outcome
         if len(self._outcomes) == self._size:
             self._connection.keep(self.settled, None)
 
-    def outcomes(self, timeout: float | None = None) -> list[Outcome]:
+    def outcomes(self, timeout: float | None = None) -> list[SendOutcome]:
         """Wait, and give an outcome for each message, in order."""
         if self._size:
             with suppress(UnavailableError):
@@ -140,7 +140,7 @@ class Sender:
         tags = list(takewhile(last.__ge__, self._unconfirmed)) if multiple else [last]
         for tag in tags:
             publish = self._unconfirmed.pop(tag)
-            outcome: Outcome = None
+            outcome: SendOutcome = None
             if tag in self._returned:
                 self._returned.remove(tag)
                 outcome = UnroutableError(f"No queue is bound for {_address(publish.message)}.")

@@ -13,18 +13,18 @@ from rabbit_setup._model.version import Since
 from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
 from rabbit_setup._routing.patterns import exactly
 
-Entry = dict[str, Any]
+TopologyPatch = dict[str, Any]
 
 # What the names of a ladder's parts add to their queue's.
 _ROOM_FOR_SUFFIXES = 32
 
 
-def topology_cure(rule: str, context: Context, subject: Key) -> Entry | None:
+def topology_cure(rule: str, context: Context, subject: Key) -> TopologyPatch | None:
     entry = _CURES[rule](context, subject) if rule in _CURES else None
     return {"vhosts": {subject.vhost: entry}} if entry else None
 
 
-def _catch_unroutable(context: Context, key: Key) -> Entry | None:
+def _catch_unroutable(context: Context, key: Key) -> TopologyPatch | None:
     namesakes = (context.find(key.sibling(kind, UNROUTABLE)) for kind in ("exchange", "queue"))
     is_taken = any(namesake and not namesake.generated_by for namesake in namesakes)
     exchange = context.find(key)
@@ -38,11 +38,11 @@ def _catch_unroutable(context: Context, key: Key) -> Entry | None:
     return None if has_policy else {UNROUTABLE: True, "policies": {f"{UNROUTABLE}.{key.name}": policy}}
 
 
-def _keeping_queue(**more: Any) -> Entry:
+def _keeping_queue(**more: Any) -> TopologyPatch:
     return {"type": QUORUM, "arguments": {"x-delivery-limit": BROWSABLE_DELIVERY_LIMIT}, **more}
 
 
-def _give_dead_letters_a_queue(context: Context, queue: Key) -> Entry | None:
+def _give_dead_letters_a_queue(context: Context, queue: Key) -> TopologyPatch | None:
     """The queue's own arguments stay: to change them would replace it."""
     exchange = context.dead_letter_exchanges[queue]
     if not exchange.name:
@@ -63,7 +63,7 @@ def _has_room(key: Key) -> bool:
     return len(key.name.encode()) + _ROOM_FOR_SUFFIXES <= MAX_NAME_BYTES
 
 
-def _changed(queue: Resource, **changes: Any) -> Entry:
+def _changed(queue: Resource, **changes: Any) -> TopologyPatch:
     """With all that it has now, so that the entry also stands by itself."""
     now = {
         "type": queue.attributes.get("type"),
@@ -84,18 +84,18 @@ def _can_get_error_queue(context: Context, queue: Key) -> bool:
     return context.version >= Since.LADDERS and is_free and not is_undecided and _has_room(queue)
 
 
-def _add_error_queue(context: Context, key: Key) -> Entry | None:
+def _add_error_queue(context: Context, key: Key) -> TopologyPatch | None:
     if not _can_get_error_queue(context, key) or context.router.settings(key).get("delivery-limit", 0) < 0:
         return None
     return _changed(context.resources[key], error_queue=True, dead_letter_via="policy")
 
 
-def _make_quorum(context: Context, key: Key) -> Entry:
+def _make_quorum(context: Context, key: Key) -> TopologyPatch:
     error_queue = {"error_queue": True} if _can_get_error_queue(context, key) else {}
     return _changed(context.resources[key], type=QUORUM, **error_queue)
 
 
-def _drop_removed_features(context: Context, key: Key) -> Entry | None:
+def _drop_removed_features(context: Context, key: Key) -> TopologyPatch | None:
     resource = context.resources[key]
     if key.kind == "queue":
         return None if resource["durable"] else _changed(resource, durable=True)
@@ -110,7 +110,7 @@ def _drop_removed_features(context: Context, key: Key) -> Entry | None:
 
 CAN_BECOME_QUORUM = "can-become-quorum"
 
-_CURES: dict[str, Callable[[Context, Key], Entry | None]] = {
+_CURES: dict[str, Callable[[Context, Key], TopologyPatch | None]] = {
     "dropping-unroutable": _catch_unroutable,
     "drops-unroutable": _catch_unroutable,
     "dead-letters-lost": _give_dead_letters_a_queue,

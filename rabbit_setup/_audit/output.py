@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rabbit_setup._audit.report import Harm, Report, Result
+from rabbit_setup._audit.report import AuditFinding, AuditReport, Harm
 from rabbit_setup._files.yaml_text import one_line
 from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.resource import Key
@@ -15,7 +15,7 @@ _NAMED_IN_TEXT = 2
 _SHOWN_IN_MARKDOWN = 20
 
 
-def audit_text(report: Report) -> str:
+def audit_text(report: AuditReport) -> str:
     """Each rule once, with the evidence and the cure of its first finding."""
     lines = [_headline(report)]
     for title, rules in _sections(report):
@@ -33,7 +33,7 @@ def audit_text(report: Report) -> str:
     return "\n".join(lines)
 
 
-def audit_markdown(report: Report) -> str:
+def audit_markdown(report: AuditReport) -> str:
     blocks = ["## RabbitMQ audit", markdown_text(_headline(report))]
     for title, rules in _sections(report):
         blocks.append(f"### {title}")
@@ -51,7 +51,7 @@ def audit_markdown(report: Report) -> str:
     return "\n\n".join(blocks)
 
 
-def audit_json(report: Report) -> dict[str, object]:
+def audit_json(report: AuditReport) -> dict[str, object]:
     findings = [
         {
             "rule": result.rule,
@@ -73,20 +73,20 @@ def audit_json(report: Report) -> dict[str, object]:
     }
 
 
-def _headline(report: Report) -> str:
+def _headline(report: AuditReport) -> str:
     activity = report.activity
     size = f"{counted(len(activity.clients), 'vhost')}, {counted(len(activity.queues), 'queue')}"
     totals = f"{counted(report.count('error'), 'error')}, {counted(report.count('warning'), 'warning')}"
     return f"RabbitMQ {activity.cluster.version} {quoted(activity.cluster.name)}, {size}: {totals}."
 
 
-def _sections(report: Report) -> Iterator[tuple[str, list[list[Result]]]]:
+def _sections(report: AuditReport) -> Iterator[tuple[str, list[list[AuditFinding]]]]:
     for harm, results in groupby(report.results, lambda result: result.harm):
         rules = groupby(results, lambda result: (result.severity, result.rule))
         yield _title(harm, report), [list(group) for _, group in rules]
 
 
-def _title(harm: Harm, report: Report) -> str:
+def _title(harm: Harm, report: AuditReport) -> str:
     uptime = report.activity.uptime
     age = "at a time that this login cannot see" if uptime is None else f"{format_age(uptime)} ago"
     return {
@@ -98,12 +98,12 @@ def _title(harm: Harm, report: Report) -> str:
     }[harm]
 
 
-def _name(key: Key, beside: Result) -> str:
+def _name(key: Key, beside: AuditFinding) -> str:
     is_elsewhere = key.vhost and key.vhost not in (other.vhost for other in beside.objects)
     return f"{quoted(key.name)} in {quoted(key.vhost)}" if is_elsewhere else quoted(key.name)
 
 
-def _evidence(result: Result) -> str:
+def _evidence(result: AuditFinding) -> str:
     return f"{_place(result.objects)}{printable(redact(result.evidence))}"
 
 
@@ -115,5 +115,5 @@ def _place(objects: Sequence[Key]) -> str:
     return f"In {quoted(objects[0].vhost)}{several}: "
 
 
-def _yaml(result: Result) -> str | None:
+def _yaml(result: AuditFinding) -> str | None:
     return f"vhosts: {one_line(result.topology['vhosts'])}" if result.topology else None

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from rabbit_setup._audit import losing, stuck, unused, upgrade  # noqa: F401 - they register their rules
 from rabbit_setup._audit.activity import Activity
 from rabbit_setup._audit.context import AuditContext
-from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, Entry, topology_cure
+from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, TopologyPatch, topology_cure
 from rabbit_setup._audit.unchecked import unchecked
 from rabbit_setup._lint.registry import Rule, registered
 from rabbit_setup._lint.rules import all_rules
@@ -35,7 +35,7 @@ _HARM_OF = {id: harm for harm, ids in RULES_BY_HARM.items() for id in ids}
 _HARMS, _IDS = list(RULES_BY_HARM), list(_HARM_OF)
 
 
-class Result(NamedTuple):
+class AuditFinding(NamedTuple):
     rule: str
     severity: Severity | Literal["note"]
     """A note is no fault, and never decides the exit code."""
@@ -43,14 +43,14 @@ class Result(NamedTuple):
     objects: tuple[Key, ...]
     evidence: str
     cure: str
-    topology: Entry | None
+    topology: TopologyPatch | None
 
 
 @dataclass(frozen=True)
-class Report:
+class AuditReport:
     activity: Activity
     target: Version | None
-    results: list[Result]
+    results: list[AuditFinding]
     unchecked: list[str]
 
     def count(self, severity: Severity) -> int:
@@ -59,12 +59,12 @@ class Report:
 
 def report(
     declared: Declared, activity: Activity, target: Version | None, unseen: Iterable[str] = ()
-) -> Report:
+) -> AuditReport:
     """`unseen` says what the export lacks."""
     gaps = list(unseen)
     today = AuditContext(declared, activity.cluster.version, activity)
 
-    def run(rules: Iterable[Rule], context: AuditContext) -> Iterator[Result]:
+    def run(rules: Iterable[Rule], context: AuditContext) -> Iterator[AuditFinding]:
         for rule in rules:
             try:
                 yield from _results(rule, context, today)
@@ -87,23 +87,25 @@ def report(
         results += run(of_upgrade, later)
         results += _ready_for_quorum(today, results)
     gaps += unchecked(today, target)
-    return Report(activity, target, sorted(_without_echoes(results), key=_rank), list(dict.fromkeys(gaps)))
+    return AuditReport(
+        activity, target, sorted(_without_echoes(results), key=_rank), list(dict.fromkeys(gaps))
+    )
 
 
-def _results(rule: Rule, context: AuditContext, today: AuditContext) -> Iterator[Result]:
+def _results(rule: Rule, context: AuditContext, today: AuditContext) -> Iterator[AuditFinding]:
     """A cure is for the broker as it is today."""
     harm = _HARM_OF.get(rule.id, "definitions")
     for found in rule.check(context):
         topology = topology_cure(rule.id, today, found.subjects[0]) if found.subjects else None
         severity = found.severity or rule.severity
-        yield Result(rule.id, severity, harm, found.subjects, found.message, found.help, topology)
+        yield AuditFinding(rule.id, severity, harm, found.subjects, found.message, found.help, topology)
 
 
-def _ready_for_quorum(context: AuditContext, results: list[Result]) -> list[Result]:
+def _ready_for_quorum(context: AuditContext, results: list[AuditFinding]) -> list[AuditFinding]:
     blocked = {result.objects[0] for result in results if result.rule == "cannot-become-quorum"}
     cure = "Change its type. `plan` then says who is interrupted, and who may declare it as classic."
     return [
-        Result(
+        AuditFinding(
             CAN_BECOME_QUORUM,
             "note",
             "upgrade",
@@ -117,12 +119,12 @@ def _ready_for_quorum(context: AuditContext, results: list[Result]) -> list[Resu
     ]
 
 
-def _without_echoes(results: list[Result]) -> Iterator[Result]:
+def _without_echoes(results: list[AuditFinding]) -> Iterator[AuditFinding]:
     """That an exchange can drop messages is no news once it does."""
     dropping = {result.objects for result in results if result.rule == "dropping-unroutable"}
     return (r for r in results if r.rule != "drops-unroutable" or r.objects not in dropping)
 
 
-def _rank(result: Result) -> tuple[int, int, int, str]:
+def _rank(result: AuditFinding) -> tuple[int, int, int, str]:
     place = _IDS.index(result.rule) if result.rule in _HARM_OF else len(_IDS)
     return _HARMS.index(result.harm), ("error", "warning", "note").index(result.severity), place, result.rule

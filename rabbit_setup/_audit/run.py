@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from rabbit_setup._audit.read_activity import read_activity
-from rabbit_setup._audit.report import Report, report
+from rabbit_setup._audit.report import AuditReport, report
 from rabbit_setup._convert.export import read_inventory
 from rabbit_setup._convert.export_writer import write_down
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
@@ -15,7 +15,7 @@ from rabbit_setup._model.topology import Declared, Source
 from rabbit_setup._model.version import Version
 
 
-def audit(session: Session, *, vhost: str | None, target: Version | None) -> Report:
+def audit(session: Session, *, vhost: str | None, target: Version | None) -> AuditReport:
     inventory = read_inventory(session, vhost, is_partial=False)
     # The broker is slow to gather statistics, so it does that while we work on the export.
     with ThreadPoolExecutor(1) as pool:

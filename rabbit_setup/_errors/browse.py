@@ -12,8 +12,8 @@ from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.reader import QueueReader
 from rabbit_setup._amqp.subscription import Subscription
 from rabbit_setup._errors.message import Parked, examine
-from rabbit_setup._errors.selection import Selection
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted
 
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 10
 class Coverage:
     """How much of one queue a look took in."""
 
-    source: Source
+    source: ParkingQueue
     total: int | None = None
     examined: int = 0
     matched: int = 0
@@ -36,7 +36,7 @@ class Coverage:
     """Why it could not be read."""
 
 
-def connected(sources: Iterable[Source]) -> Iterator[tuple[Connection, Source]]:
+def connected(sources: Iterable[ParkingQueue]) -> Iterator[tuple[Connection, ParkingQueue]]:
     """Each source with a connection to its vhost."""
     for (session, vhost), group in groupby(sources, lambda source: (source.session, source.key.vhost)):
         with session.open_amqp(vhost, "errors") as connection:
@@ -44,7 +44,7 @@ def connected(sources: Iterable[Source]) -> Iterator[tuple[Connection, Source]]:
                 yield connection, source
 
 
-def count_undisturbed(connection: Connection, source: Source) -> int:
+def count_undisturbed(connection: Connection, source: ParkingQueue) -> int:
     """Its messages, once it has no consumer: that would hide some, and two readers change the order."""
     source.require_queue()
     deadline = time.monotonic() + min(connection.timeout, _PATIENCE_SECONDS)
@@ -59,16 +59,16 @@ def count_undisturbed(connection: Connection, source: Source) -> int:
     return counts.ready
 
 
-def _prove_alive(connection: Connection, source: Source) -> None:
+def _prove_alive(connection: Connection, source: ParkingQueue) -> None:
     """A quorum queue that has crashed is counted as empty, but it cannot take a consumer."""
     with closing(Subscription(connection, source.key.name, 1, lambda _: None)) as probe:
         probe.start()
 
 
 def browse(
-    sources: Iterable[Source],
-    selection: Selection,
-    visit: Callable[[Source, Parked], None],
+    sources: Iterable[ParkingQueue],
+    selection: MessageFilter,
+    visit: Callable[[ParkingQueue, Parked], None],
     limit: int | None = None,
 ) -> list[Coverage]:
     """Visit the first `limit` selected messages. A queue that cannot be read does not stop the others."""
@@ -86,7 +86,7 @@ def browse(
 
 
 def look(
-    connection: Connection, coverage: Coverage, selection: Selection, limit: int | None
+    connection: Connection, coverage: Coverage, selection: MessageFilter, limit: int | None
 ) -> Iterator[Parked]:
     """The selected messages of `coverage.source`, in order. `coverage` is filled in on the way."""
     source = coverage.source

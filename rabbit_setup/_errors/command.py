@@ -21,8 +21,8 @@ from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, conf
 if TYPE_CHECKING:
     from rabbit_setup._errors.browse import Coverage
     from rabbit_setup._errors.message import Parked
-    from rabbit_setup._errors.settle import Order, Outcome
-    from rabbit_setup._errors.sources import Source
+    from rabbit_setup._errors.settle import QueueOutcome, SettleRequest
+    from rabbit_setup._errors.sources import ParkingQueue
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what it would take, and change nothing.")]
 AnyQueue = Annotated[
@@ -93,7 +93,7 @@ def show(
     from rabbit_setup._errors.show import message_json, message_text
 
     # Printed afterwards: a pager would keep the messages from everyone else for as long as it stays open.
-    found: list[tuple[Source, Parked]] = []
+    found: list[tuple[ParkingQueue, Parked]] = []
     selection = parked.selection()
     with parked.sources(files, broker) as sources:
         coverages = browse(sources, selection, lambda *entry: found.append(entry), limit)
@@ -130,7 +130,7 @@ def export(
     from rabbit_setup._errors.output import caveats
     from rabbit_setup._errors.records import EXPORT_FORMAT, record
 
-    def write(source: "Source", message: "Parked") -> None:
+    def write(source: "ParkingQueue", message: "Parked") -> None:
         file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
 
     selection = parked.selection()
@@ -167,9 +167,9 @@ def replay(
 
     Example: rabbit-setup errors replay --queue thumbnails --exception TimeoutError --rate 50
     """
-    from rabbit_setup._errors.settle import Order
+    from rabbit_setup._errors.settle import SettleRequest
 
-    order = Order("replay", parked.selection(), limit, rate, to, any_queue)
+    order = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue)
     asks = not yes and sys.stdin.isatty()
     if from_file:
         from rabbit_setup._errors.replay_file_command import replay_file
@@ -206,13 +206,13 @@ def discard(
 
     Example: rabbit-setup errors discard --queue thumbnails --older-than 30d
     """
-    from rabbit_setup._errors.settle import Order
+    from rabbit_setup._errors.settle import SettleRequest
 
     if not (yes or dry_run or sys.stdin.isatty()):
         raise RabbitSetupError(
             "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
         )
-    order = Order("discard", parked.selection(), limit, any_queue=any_queue)
+    order = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue)
     with parked.sources(files, broker) as sources:
         outcomes = _settle(sources, order, dry_run, asks=not yes)
     return _report(outcomes, order, dry_run, output_format)
@@ -228,7 +228,9 @@ def _destination(path: Path | None) -> AbstractContextManager[TextIO]:
     return nullcontext(sys.stdout) if path is None or str(path) == "-" else new_file(path)
 
 
-def _settle(sources: "list[Source]", order: "Order", dry_run: bool, asks: bool) -> "list[Outcome]":
+def _settle(
+    sources: "list[ParkingQueue]", order: "SettleRequest", dry_run: bool, asks: bool
+) -> "list[QueueOutcome]":
     from rabbit_setup._errors.evidence import require_dead_letters
     from rabbit_setup._errors.output import outcomes_text
     from rabbit_setup._errors.settle import settle
@@ -252,7 +254,7 @@ def _settle(sources: "list[Source]", order: "Order", dry_run: bool, asks: bool) 
         return list(settle(sources, replace(order, on_progress=report)))
 
 
-def _report(outcomes: "list[Outcome]", order: "Order", dry_run: bool, output_format: str) -> int:
+def _report(outcomes: "list[QueueOutcome]", order: "SettleRequest", dry_run: bool, output_format: str) -> int:
     from rabbit_setup._errors.output import outcome_json, outcomes_text
 
     if output_format == "json":

@@ -10,7 +10,7 @@ from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.copies import fresh_copy, moved_copy, readdressed, replay_copy
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._errors.message import Parked
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.text import quoted
@@ -19,7 +19,7 @@ from rabbit_setup._terminal.state_folder import digest
 REPLAY_PREFIX = "rabbit-setup.replay."
 
 
-def can_return(message: Parked, source: Source) -> bool:
+def can_return(message: Parked, source: ParkingQueue) -> bool:
     """Whether the place that it came from is known, and still exists."""
     if source.role == "unroutable" and message.failed_queue is None:
         return message.exchange != UNROUTABLE and source.has("exchange", message.exchange)
@@ -27,7 +27,7 @@ def can_return(message: Parked, source: Source) -> bool:
     return queue is not None and queue != source.key.name and source.has("queue", queue)
 
 
-def require_other_queue(source: Source, to: str | None) -> None:
+def require_other_queue(source: ParkingQueue, to: str | None) -> None:
     if to == source.key.name:
         raise UsageError(
             f"--to names {source}, where the messages are parked. Name the queue that works on them."
@@ -36,7 +36,7 @@ def require_other_queue(source: Source, to: str | None) -> None:
         raise BrokerError(f"There is no queue {quoted(to)} in vhost {quoted(source.key.vhost)}. Check --to.")
 
 
-def redirected(message: Parked, source: Source, to: str | None) -> Parked:
+def redirected(message: Parked, source: ParkingQueue, to: str | None) -> Parked:
     """The same message if it names a queue that exists, or else one for the queue `to`."""
     if to is None or (message.failed_queue and can_return(message, source)):
         return message
@@ -52,7 +52,7 @@ def as_it_arrived(message: Parked) -> Delivery:
     return Delivery(message.exchange, message.routing_key, reset.properties, reset.body)
 
 
-def rotated_copy(message: Parked, source: Source) -> Outgoing:
+def rotated_copy(message: Parked, source: ParkingQueue) -> Outgoing:
     """For the back of the queue that holds it, with its history."""
     name = source.key.name
     copy = moved_copy(message.delivery, name, queue=message.failed_queue or name)
@@ -62,14 +62,14 @@ def rotated_copy(message: Parked, source: Source) -> Outgoing:
     return copy._replace(properties=copy.properties._replace(headers=headers))
 
 
-class WaysBack:
+class ReplayCopier:
     """Makes the copies for a replay.
 
     A queue with no ladder has no exchange that reaches it alone under any routing key, so it gets a fanout
     for the length of the replay. One that a killed run leaves behind is used, and removed, by the next.
     """
 
-    def __init__(self, connection: Connection, source: Source) -> None:
+    def __init__(self, connection: Connection, source: ParkingQueue) -> None:
         self._connection = connection
         self._source = source
         self._fanouts: dict[str, str] = {}

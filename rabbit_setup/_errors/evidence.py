@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rabbit_setup._errors.selection import Selection
-from rabbit_setup._errors.settle import Order, settle
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.settle import SettleRequest, settle
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
@@ -13,7 +13,7 @@ from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
 
-def require_dead_letters(source: Source, order: Order) -> None:
+def require_dead_letters(source: ParkingQueue, order: SettleRequest) -> None:
     if source.role == "dead-letter" and not order.any_queue and (doubt := _doubt(source, order)):
         raise RefusedError(
             f"Nothing was {order.action}ed: {source} may hold work that has not failed, since {doubt}. "
@@ -21,7 +21,7 @@ def require_dead_letters(source: Source, order: Order) -> None:
         )
 
 
-def _doubt(source: Source, order: Order) -> str | None:
+def _doubt(source: ParkingQueue, order: SettleRequest) -> str | None:
     source.require_queue()
     router, here = source.router, source.key
     onward = [end for end in _dead_letter_ends(router, here) if end != here]
@@ -52,6 +52,6 @@ def _dead_letter_ends(router: Router, queue: Key) -> Iterator[Key]:
             yield from (*trace.queues, *trace.possible_queues)
 
 
-def _has_a_message_to_return(source: Source) -> bool:
-    (outcome,) = settle([source], Order("replay", Selection(), limit=1), is_preview=True)
+def _has_a_message_to_return(source: ParkingQueue) -> bool:
+    (outcome,) = settle([source], SettleRequest("replay", MessageFilter(), limit=1), is_preview=True)
     return bool(outcome.taken) or outcome.total == 0

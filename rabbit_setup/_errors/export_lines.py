@@ -26,7 +26,7 @@ _PROPERTIES = [name for name in Properties._fields if name != "headers"]
 _NUMBERS = {"delivery_mode": 2**8, "priority": 2**8, "timestamp": 2**64}
 
 
-class Line(NamedTuple):
+class ExportLine(NamedTuple):
     number: int
     vhost: str
     queue: str
@@ -49,7 +49,7 @@ def at_line(path: Path, number: int) -> Iterator[None]:
         raise RabbitSetupError(f"{printable(str(path))}:{number}: {error} Nothing was sent.") from None
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path) -> Iterator[ExportLine]:
     data = path.read_bytes()
     encoding = json.detect_encoding(data)
     try:
@@ -121,7 +121,7 @@ def _refuse_unknown(given: Mapping[str, Any], known: tuple[str, ...] | list[str]
             raise LineError(f"There is no {noun} {quoted(name[:60])}. {cure}")
 
 
-def _line(number: int, record: dict[str, Any]) -> Line:
+def _line(number: int, record: dict[str, Any]) -> ExportLine:
     wire = _bytes(record["wire_properties"], "wire_properties")
     exact = decode_properties(wire)
     try:
@@ -136,7 +136,7 @@ def _line(number: int, record: dict[str, Any]) -> Line:
     encode_properties(properties)  # a name that AMQP cannot carry fails here, and not half way through
     delivery = Delivery(record["exchange"], record["routing_key"], properties, _body(record))
     place = record["vhost"], record["queue"], record.get("failed_queue")
-    return Line(number, *place, delivery, edited_headers, list(changes))
+    return ExportLine(number, *place, delivery, edited_headers, list(changes))
 
 
 def _body(record: dict[str, Any]) -> bytes:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.copies import fresh_copy
 from rabbit_setup._amqp.sender import Sender
-from rabbit_setup._errors.destinations import WaysBack, as_it_arrived, can_return, redirected
-from rabbit_setup._errors.export_lines import Line, LineError, at_line
+from rabbit_setup._errors.destinations import ReplayCopier, as_it_arrived, can_return, redirected
+from rabbit_setup._errors.export_lines import ExportLine, LineError, at_line
 from rabbit_setup._errors.message import Parked, examine
-from rabbit_setup._errors.settle import Order
-from rabbit_setup._errors.sources import Source, sources_at
+from rabbit_setup._errors.settle import SettleRequest
+from rabbit_setup._errors.sources import ParkingQueue, sources_at
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
@@ -25,9 +25,9 @@ from rabbit_setup._model.text import quoted
 _BATCH_SIZE = 250
 
 
-class Entry(NamedTuple):
-    line: Line
-    source: Source
+class LineToReplay(NamedTuple):
+    line: ExportLine
+    source: ParkingQueue
     message: Parked
 
 
@@ -39,11 +39,13 @@ class Sent:
     """Those that the broker has not confirmed."""
 
 
-def checked(path: Path, lines: Sequence[Line], session: Session, order: Order) -> list[Entry]:
+def checked(
+    path: Path, lines: Sequence[ExportLine], session: Session, order: SettleRequest
+) -> list[LineToReplay]:
     """The selected messages, once each of them is known to have a place to go to."""
     keys = [Key(session.connection, "queue", line.vhost, line.queue) for line in lines]
-    sources: Mapping[Key, Source] = sources_at(session, set(keys))
-    entries: list[Entry] = []
+    sources: Mapping[Key, ParkingQueue] = sources_at(session, set(keys))
+    entries: list[LineToReplay] = []
     for line, key in zip(lines, keys, strict=True):
         message = _as_written(line, sources[key])
         if len(entries) != order.limit and order.selection.takes(message):
@@ -52,7 +54,7 @@ def checked(path: Path, lines: Sequence[Line], session: Session, order: Order) -
     return entries
 
 
-def _as_written(line: Line, source: Source) -> Parked:
+def _as_written(line: ExportLine, source: ParkingQueue) -> Parked:
     """The line's own keys outrank the headers, since people may have edited them."""
     delivery = line.delivery
     message = examine(delivery, source)
@@ -71,7 +73,7 @@ def _as_written(line: Line, source: Source) -> Parked:
     )
 
 
-def _entry(line: Line, source: Source, message: Parked) -> Entry:
+def _entry(line: ExportLine, source: ParkingQueue, message: Parked) -> LineToReplay:
     if line.vhost not in source.snapshot.vhosts:
         raise LineError(f'The broker has no vhost {quoted(line.vhost)}. Check the broker, or edit "vhost".')
     if not can_return(message, source):
@@ -81,10 +83,10 @@ def _entry(line: Line, source: Source, message: Parked) -> Entry:
         raise LineError(f'{fault} to return to. Add --to QUEUE, or edit "failed_queue".')
     if line.edited_headers or line.edited_properties:
         _require_edits_to_arrive(line, message)
-    return Entry(line, source, message)
+    return LineToReplay(line, source, message)
 
 
-def _require_edits_to_arrive(line: Line, message: Parked) -> None:
+def _require_edits_to_arrive(line: ExportLine, message: Parked) -> None:
     wanted = line.delivery.properties
     sent = fresh_copy(as_it_arrived(message), "", message.routing_key).properties
     lost = [f"property {n}" for n in line.edited_properties if getattr(sent, n) != getattr(wanted, n)]
@@ -95,7 +97,7 @@ def _require_edits_to_arrive(line: Line, message: Parked) -> None:
         raise LineError(f"A replay sets or removes the {lost[0]}, so your edit would be lost. Undo it.")
 
 
-def send(entries: Sequence[Entry], order: Order) -> Sent:
+def send(entries: Sequence[LineToReplay], order: SettleRequest) -> Sent:
     """It stops at the first batch with a message that is not confirmed."""
     unsent = dict.fromkeys(entry.line.number for entry in entries)
     try:
@@ -107,7 +109,7 @@ def send(entries: Sequence[Entry], order: Order) -> Sent:
     return Sent(len(entries))
 
 
-def _confirmed_lines(entries: Iterable[Entry], rate: float | None) -> Iterator[int]:
+def _confirmed_lines(entries: Iterable[LineToReplay], rate: float | None) -> Iterator[int]:
     size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
     next_send = 0.0
     for source, group in groupby(
@@ -116,7 +118,7 @@ def _confirmed_lines(entries: Iterable[Entry], rate: float | None) -> Iterator[i
         own = list(group)
         with (
             source.session.open_amqp(source.key.vhost, "errors") as connection,
-            WaysBack(connection, source) as ways_back,
+            ReplayCopier(connection, source) as ways_back,
             closing(Sender(connection)) as sender,
         ):
             for batch in (own[start : start + size] for start in range(0, len(own), size)):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rabbit_setup._amqp import header_names, history
 from rabbit_setup._amqp.history import Death
 from rabbit_setup._amqp.messages import Delivery
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._frameworks.base import Failure
 from rabbit_setup._model.names import UNROUTABLE
@@ -33,7 +33,7 @@ class Parked:
     def age(self, now: datetime) -> float | None:
         return max(0, (now - self.parked_at).total_seconds()) if self.parked_at else None
 
-    def has_failed_outside(self, source: Source) -> bool:
+    def has_failed_outside(self, source: ParkingQueue) -> bool:
         """One that failed in this very queue has come back for another try, and is work."""
         has_sign = self.failed_queue is not None or self.is_exception or self.failure is not None
         return has_sign and self.failed_queue != source.key.name
@@ -55,7 +55,7 @@ class Parked:
         return history.recorded_failures(self.delivery.headers, self.failed_queue) if self.failed_queue else 0
 
 
-def examine(delivery: Delivery, source: Source) -> Parked:
+def examine(delivery: Delivery, source: ParkingQueue) -> Parked:
     deaths = sorted(
         history.deaths(delivery.headers), key=lambda d: d.time.timestamp() if d.time else 0, reverse=True
     )
@@ -103,7 +103,7 @@ def _has_failed_since(failure: Failure, deaths: list[Death]) -> bool:
     return any(d.reason != "expired" and d.time and failure.time and d.time > failure.time for d in deaths)
 
 
-def _only_queue_at(failure: Failure, delivery: Delivery, source: Source) -> str | None:
+def _only_queue_at(failure: Failure, delivery: Delivery, source: ParkingQueue) -> str | None:
     """For a failure that records only the address. If that leads to several queues, any may have failed."""
     if failure.address is None:
         return None

@@ -14,8 +14,8 @@ from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.options import pairs, seconds
 
 if TYPE_CHECKING:
-    from rabbit_setup._errors.selection import Selection
-    from rabbit_setup._errors.sources import Source
+    from rabbit_setup._errors.selection import MessageFilter
+    from rabbit_setup._errors.sources import ParkingQueue
 
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many, from the head.")]
 
@@ -55,8 +55,8 @@ class ParkedOptions:
         None
     )
 
-    def selection(self) -> "Selection":
-        from rabbit_setup._errors.selection import Selection
+    def selection(self) -> "MessageFilter":
+        from rabbit_setup._errors.selection import MessageFilter
 
         headers: dict[str, list[str]] = {}
         for item in self.headers or ():
@@ -65,7 +65,7 @@ class ParkedOptions:
         # An unset shell variable would otherwise have a discard take everything.
         if "" in (self.bodies or ()):
             raise UsageError("--body needs some text.")
-        return Selection(
+        return MessageFilter(
             causes=self.exceptions or (),
             types=self.types or (),
             routing_keys=self.routing_keys or (),
@@ -78,7 +78,7 @@ class ParkedOptions:
         )
 
     @contextmanager
-    def sources(self, files: FileOptions, broker: BrokerOptions) -> "Iterator[list[Source]]":
+    def sources(self, files: FileOptions, broker: BrokerOptions) -> "Iterator[list[ParkingQueue]]":
         from rabbit_setup._errors.sources import find_sources
 
         declared = files.load_if_any()

@@ -6,9 +6,9 @@ from datetime import datetime
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._errors.browse import Coverage
 from rabbit_setup._errors.records import as_json
-from rabbit_setup._errors.settle import Outcome
-from rabbit_setup._errors.sources import Source
-from rabbit_setup._errors.summary import Group, Summary
+from rabbit_setup._errors.settle import QueueOutcome
+from rabbit_setup._errors.sources import ParkingQueue
+from rabbit_setup._errors.summary import GroupTotal, Summary
 from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.text import counted
 from rabbit_setup._terminal.tables import markdown_table, markdown_text, text_table
@@ -60,11 +60,11 @@ def coverage_json(coverage: Coverage) -> dict[str, object]:
     return {**_place(coverage.source), **counts, "partial": coverage.is_partial, "error": coverage.failure}
 
 
-def _place(source: Source) -> dict[str, str]:
+def _place(source: ParkingQueue) -> dict[str, str]:
     return {"connection": source.key.connection, "vhost": source.key.vhost, "queue": source.key.name}
 
 
-def _age(group: Group, now: datetime) -> int | None:
+def _age(group: GroupTotal, now: datetime) -> int | None:
     return max(0, int((now - group.oldest).total_seconds())) if group.oldest else None
 
 
@@ -99,12 +99,12 @@ def _totals(coverages: Sequence[Coverage]) -> str:
     return f"{held}." if matched == total else f"{held}; {matched:,} listed."
 
 
-def outcomes_text(outcomes: Sequence[Outcome], verb: str) -> str:
+def outcomes_text(outcomes: Sequence[QueueOutcome], verb: str) -> str:
     """`verb` is such as "Replayed" or "Would discard". Empty queues are left out."""
     return "\n".join(_outcome(o, verb) for o in outcomes if o.total != 0 or o.failure) or "Nothing is parked."
 
 
-def _outcome(outcome: Outcome, verb: str) -> str:
+def _outcome(outcome: QueueOutcome, verb: str) -> str:
     if outcome.failure and not (outcome.taken or outcome.rotated):
         return f"Failed: {outcome.failure}"
     bound = "at least " if outcome.failure or outcome.is_partial else "up to " if outcome.may_spare else ""
@@ -131,7 +131,7 @@ def _outcome(outcome: Outcome, verb: str) -> str:
     return "\n  ".join(lines)
 
 
-def outcome_json(outcome: Outcome) -> dict[str, object]:
+def outcome_json(outcome: QueueOutcome) -> dict[str, object]:
     counts = {
         name: getattr(outcome, name)
         for name in ("total", "taken", "stranded", "spared", "redirected", "rotated")

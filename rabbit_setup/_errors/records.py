@@ -9,12 +9,12 @@ from typing import Any
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.messages import encode_properties
 from rabbit_setup._errors.message import Parked
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.sources import ParkingQueue
 
 EXPORT_FORMAT = 1
 
 
-def record(source: Source, message: Parked) -> dict[str, Any]:
+def record(source: ParkingQueue, message: Parked) -> dict[str, Any]:
     """`properties` and `headers` are for reading. `wire_properties` and the body are exact."""
     delivery = message.delivery
     properties = {name: value for name, value in delivery.properties._asdict().items() if value is not None}

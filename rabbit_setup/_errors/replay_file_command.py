@@ -7,7 +7,7 @@ import typer
 
 from rabbit_setup._errors.export_lines import read_lines
 from rabbit_setup._errors.file_replay import Sent, checked, send
-from rabbit_setup._errors.settle import Order
+from rabbit_setup._errors.settle import SettleRequest
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.names import LadderNames
@@ -19,7 +19,7 @@ from rabbit_setup._terminal.progress import progress_bar
 
 def replay_file(
     path: Path,
-    order: Order,
+    order: SettleRequest,
     queue: str | None,
     files: FileOptions,
     broker: BrokerOptions,

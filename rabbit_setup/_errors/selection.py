@@ -14,7 +14,7 @@ _CORRELATION_HEADERS = [f.correlation_header for f in FRAMEWORKS if f.correlatio
 
 
 @dataclass(frozen=True)
-class Selection:
+class MessageFilter:
     """A message must pass each filter that is given, by any one of that filter's values."""
 
     causes: Sequence[str] = ()
@@ -31,7 +31,7 @@ class Selection:
 
     @property
     def is_everything(self) -> bool:
-        return self == Selection()
+        return self == MessageFilter()
 
     def takes(self, message: Parked) -> bool:
         properties = message.delivery.properties

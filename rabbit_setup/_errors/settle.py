@@ -14,15 +14,15 @@ from rabbit_setup._amqp.mover import Tally, Verdict, move
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._errors.browse import Coverage, connected, count_undisturbed, look
 from rabbit_setup._errors.destinations import (
-    WaysBack,
+    ReplayCopier,
     can_return,
     redirected,
     require_other_queue,
     rotated_copy,
 )
 from rabbit_setup._errors.message import Parked, examine
-from rabbit_setup._errors.selection import Selection
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 
@@ -34,9 +34,9 @@ _PASS_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Order:
+class SettleRequest:
     action: Literal["replay", "discard"]
-    selection: Selection
+    selection: MessageFilter
     limit: int | None = None
     """The most to take, from all queues together."""
     rate: float | None = None
@@ -48,16 +48,16 @@ class Order:
     """What each queue held when the user agreed. Messages that came since are left alone."""
     on_progress: Callable[[str, int, int], None] = lambda *_: None
 
-    def needs_sign_of_failure(self, source: Source) -> bool:
+    def needs_sign_of_failure(self, source: ParkingQueue) -> bool:
         """A queue that we did not generate may also hold work."""
         return self.action == "discard" and source.role == "dead-letter" and not self.any_queue
 
 
 @dataclass
-class Outcome:
+class QueueOutcome:
     """What became of one queue, or would."""
 
-    source: Source
+    source: ParkingQueue
     total: int | None = None
     taken: int = 0
     """Replayed or discarded. After a failure, only those that are certain."""
@@ -74,7 +74,7 @@ class Outcome:
     """Of a preview: it could only count, so `taken` is the most that would go."""
     failure: str | None = None
 
-    def takes(self, message: Parked, order: Order) -> bool:
+    def takes(self, message: Parked, order: SettleRequest) -> bool:
         """Count a selected message."""
         if order.needs_sign_of_failure(self.source) and not message.has_failed_outside(self.source):
             self.spared += 1
@@ -88,11 +88,13 @@ class Outcome:
         return True
 
 
-def settle(sources: Iterable[Source], order: Order, *, is_preview: bool = False) -> Iterator[Outcome]:
+def settle(
+    sources: Iterable[ParkingQueue], order: SettleRequest, *, is_preview: bool = False
+) -> Iterator[QueueOutcome]:
     """An outcome for each queue. A queue that fails does not stop the others."""
     allowance = order.limit
     for connection, source in connected(sources):
-        outcome = Outcome(source)
+        outcome = QueueOutcome(source)
         try:
             require_other_queue(source, order.to)
             (_preview if is_preview else _carry_out)(connection, outcome, order, allowance)
@@ -103,14 +105,16 @@ def settle(sources: Iterable[Source], order: Order, *, is_preview: bool = False)
             return
 
 
-def _takes_all(source: Source, order: Order) -> bool:
+def _takes_all(source: ParkingQueue, order: SettleRequest) -> bool:
     """Whether it is known, without a look, that no message will be left."""
     has_way_back = source.work_queue is not None and source.has("queue", source.work_queue)
     takes_any = not order.needs_sign_of_failure(source) if order.action == "discard" else has_way_back
     return order.selection.is_everything and takes_any
 
 
-def _preview(connection: Connection, outcome: Outcome, order: Order, allowance: int | None) -> None:
+def _preview(
+    connection: Connection, outcome: QueueOutcome, order: SettleRequest, allowance: int | None
+) -> None:
     total = outcome.total = count_undisturbed(connection, outcome.source)
     is_only_counted = outcome.source.delivery_limit is not None and order.selection.is_everything
     outcome.may_spare = is_only_counted and order.needs_sign_of_failure(outcome.source)
@@ -124,11 +128,13 @@ def _preview(connection: Connection, outcome: Outcome, order: Order, allowance: 
     outcome.is_partial = coverage.is_partial
 
 
-def _carry_out(connection: Connection, outcome: Outcome, order: Order, allowance: int | None) -> None:
+def _carry_out(
+    connection: Connection, outcome: QueueOutcome, order: SettleRequest, allowance: int | None
+) -> None:
     outcome.total = count_undisturbed(connection, outcome.source)
     if outcome.total:
         outcome.source.require_safe_to_move()
-        with WaysBack(connection, outcome.source) as ways_back:
+        with ReplayCopier(connection, outcome.source) as ways_back:
             _Sorter(connection, ways_back, outcome, order, allowance).run()
 
 
@@ -141,9 +147,9 @@ class _Sorter:
     def __init__(
         self,
         connection: Connection,
-        ways_back: WaysBack,
-        outcome: Outcome,
-        order: Order,
+        ways_back: ReplayCopier,
+        outcome: QueueOutcome,
+        order: SettleRequest,
         allowance: int | None,
     ) -> None:
         self._connection = connection

@@ -10,7 +10,7 @@ from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.contents import masked_text, readable_body, value_text
 from rabbit_setup._errors.message import Parked
 from rabbit_setup._errors.records import record
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable, quoted
@@ -20,13 +20,13 @@ _VALUE_CHARACTERS = 200
 _SHOWN_AS_HISTORY = ("x-death", header_names.DEATHS)
 
 
-def message_json(source: Source, message: Parked) -> dict[str, Any]:
+def message_json(source: ParkingQueue, message: Parked) -> dict[str, Any]:
     body = readable_body(message.delivery)
     unpacked = {"unpacked_body": value_text(body.data)} if body.was_packed else {}
     return {**record(source, message), **unpacked}
 
 
-def message_text(source: Source, message: Parked, now: datetime) -> str:
+def message_text(source: ParkingQueue, message: Parked, now: datetime) -> str:
     """With its cause, its history, its headers and the start of its body."""
     lines = []
     for label, text in _facts(message, now):

@@ -23,7 +23,7 @@ _MOVABLE_DELIVERY_LIMIT = 10
 
 
 @dataclass(frozen=True)
-class Source:
+class ParkingQueue:
     """A queue of parked messages, as it is on the broker."""
 
     key: Key
@@ -87,9 +87,9 @@ def declared_sources(declared: Declared) -> Iterator[Key]:
 
 def find_sources(
     sessions: Mapping[str, Session], declared: Declared | None, vhost: str | None, queue: str | None
-) -> list[Source]:
+) -> list[ParkingQueue]:
     """The one that `queue` stands for, or else all. Without files, the broker's own objects tell."""
-    sources: list[Source] = []
+    sources: list[ParkingQueue] = []
     for name, session in sessions.items():
         if declared is None:
             snapshot = session.snapshot([vhost or "/"])
@@ -110,20 +110,20 @@ def find_sources(
     return sources
 
 
-def sources_at(session: Session, queues: Collection[Key]) -> dict[Key, Source]:
+def sources_at(session: Session, queues: Collection[Key]) -> dict[Key, ParkingQueue]:
     """For queues that messages were exported from, which may be gone by now."""
     snapshot = session.snapshot({key.vhost for key in queues})
     generated = {key for key in queues if key.name == UNROUTABLE}.union(_live_sources(snapshot))
     return {
         key: generated_source(key, session, snapshot)
         if key in generated
-        else Source(key, "dead-letter", session, snapshot)
+        else ParkingQueue(key, "dead-letter", session, snapshot)
         for key in queues
     }
 
 
-def generated_source(key: Key, session: Session, snapshot: Snapshot) -> Source:
-    return Source(key, "unroutable" if key.name == UNROUTABLE else "error", session, snapshot)
+def generated_source(key: Key, session: Session, snapshot: Snapshot) -> ParkingQueue:
+    return ParkingQueue(key, "unroutable" if key.name == UNROUTABLE else "error", session, snapshot)
 
 
 def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
@@ -133,7 +133,9 @@ def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
     yield from (key for key in snapshot.resources if (key.kind, key.name) == ("queue", UNROUTABLE))
 
 
-def _named(name: str, declared: list[Source], session: Session, snapshot: Snapshot) -> Iterator[Source]:
+def _named(
+    name: str, declared: list[ParkingQueue], session: Session, snapshot: Snapshot
+) -> Iterator[ParkingQueue]:
     """In each vhost. A work queue's name stands for its error queue, never for the work queue itself."""
     generated = {source.key for source in declared}.union(_live_sources(snapshot))
     for vhost in sorted(snapshot.vhosts):
@@ -143,7 +145,7 @@ def _named(name: str, declared: list[Source], session: Session, snapshot: Snapsh
                 break
             if key in snapshot.resources:
                 _refuse_work_queue(snapshot.resources[key], snapshot)
-                yield Source(key, "dead-letter", session, snapshot)
+                yield ParkingQueue(key, "dead-letter", session, snapshot)
                 break
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from rabbit_setup._errors.contents import masked_text
 from rabbit_setup._errors.message import Parked
-from rabbit_setup._errors.sources import Source
+from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import quoted
 
-Kind = tuple[str | None, ...]
+GroupKey = tuple[str | None, ...]
 """A value for each column."""
 
 
@@ -47,7 +47,7 @@ def _column(word: str) -> Column:
 
 
 @dataclass
-class Group:
+class GroupTotal:
     count: int = 0
     oldest: datetime | None = None
     """Among those that carry a time."""
@@ -56,13 +56,13 @@ class Group:
 class Summary:
     def __init__(self, group_by: Sequence[str] = ()) -> None:
         self.columns = [_column(word) for word in dict.fromkeys(group_by or ("cause", "type"))]
-        self._groups: dict[Key, dict[Kind, Group]] = defaultdict(lambda: defaultdict(Group))
+        self._groups: dict[Key, dict[GroupKey, GroupTotal]] = defaultdict(lambda: defaultdict(GroupTotal))
 
-    def add(self, source: Source, message: Parked) -> None:
+    def add(self, source: ParkingQueue, message: Parked) -> None:
         group = self._groups[source.key][tuple(column.read(message) for column in self.columns)]
         group.count += 1
         group.oldest = min(filter(None, (group.oldest, message.parked_at)), default=None)
 
-    def of(self, source: Source) -> list[tuple[Kind, Group]]:
+    def of(self, source: ParkingQueue) -> list[tuple[GroupKey, GroupTotal]]:
         """The largest first."""
         return sorted(self._groups[source.key].items(), key=lambda item: -item[1].count)

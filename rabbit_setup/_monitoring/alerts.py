@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rabbit_setup._errors.browse import Coverage, look
-from rabbit_setup._errors.selection import Selection
+from rabbit_setup._errors.selection import MessageFilter
 from rabbit_setup._errors.sources import generated_source
 from rabbit_setup._generated.unroutable import gap_in_catch
 from rabbit_setup._kinds.exchange import EXCHANGE
@@ -24,7 +24,7 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._monitoring import silence
-from rabbit_setup._monitoring.findings import Finding, State
+from rabbit_setup._monitoring.findings import AlertResult, State
 from rabbit_setup._monitoring.links import declared_links
 from rabbit_setup._monitoring.status import PARALLEL_VHOSTS
 from rabbit_setup._monitoring.watches import Watch, watches
@@ -36,20 +36,20 @@ class _UnknownError(RabbitSetupError):
     """The numbers that an alert needs are not to be had."""
 
 
-class _Verdict(NamedTuple):
+class _Judgement(NamedTuple):
     state: State
     message: str
     value: float | None = None
 
 
-def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Path) -> list[Finding]:
+def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Path) -> list[AlertResult]:
     findings = []
     for name, session in sessions.items():
         alarm = Watch("alarm", Key(name, "broker", "", ""), 0)
         try:
             session.cluster  # noqa: B018 - a broker that is away is one finding, not one for each alert
         except RabbitSetupError as error:
-            findings.append(Finding(alarm.alert, alarm.queue, State.UNKNOWN, str(error)))
+            findings.append(AlertResult(alarm.alert, alarm.queue, State.UNKNOWN, str(error)))
             continue
         findings.append(_finding(alarm, partial(_alarms, session)))
         findings += _links(session, declared, alarm.queue)
@@ -63,30 +63,30 @@ def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Pat
     return findings
 
 
-def _finding(watch: Watch, judge: Callable[[], _Verdict]) -> Finding:
+def _finding(watch: Watch, judge: Callable[[], _Judgement]) -> AlertResult:
     try:
         verdict = judge()
     except (RabbitSetupError, OSError) as error:
-        verdict = _Verdict(State.UNKNOWN, str(error))
-    return Finding(watch.alert, watch.queue, *verdict, watch.limit)
+        verdict = _Judgement(State.UNKNOWN, str(error))
+    return AlertResult(watch.alert, watch.queue, *verdict, watch.limit)
 
 
-def _alarms(session: Session) -> _Verdict:
+def _alarms(session: Session) -> _Judgement:
     alarms = read_alarms(session.client)
     if alarms is None:
         raise _UnknownError("the broker does not say whether it has an alarm")
     if not alarms:
-        return _Verdict(State.OK, "no alarm", 0)
-    return _Verdict(State.CRITICAL, f"publishers are blocked: {listed(alarms)}", len(alarms))
+        return _Judgement(State.OK, "no alarm", 0)
+    return _Judgement(State.CRITICAL, f"publishers are blocked: {listed(alarms)}", len(alarms))
 
 
-def _links(session: Session, declared: Declared, broker: Key) -> list[Finding]:
+def _links(session: Session, declared: Declared, broker: Key) -> list[AlertResult]:
     try:
         links = declared_links(session, declared)
     except RabbitSetupError as error:
-        return [Finding("links", broker, State.UNKNOWN, str(error))]
+        return [AlertResult("links", broker, State.UNKNOWN, str(error))]
     return [
-        Finding(
+        AlertResult(
             link.kind,
             link.key.sibling(link.kind, link.name),
             _LINK_STATES[link.state],
@@ -97,10 +97,10 @@ def _links(session: Session, declared: Declared, broker: Key) -> list[Finding]:
     ]
 
 
-def _at_most(value: float, limit: float, message: str, shown_limit: str) -> _Verdict:
+def _at_most(value: float, limit: float, message: str, shown_limit: str) -> _Judgement:
     if value > limit:
-        return _Verdict(State.CRITICAL, f"{message}, above {shown_limit}", value)
-    return _Verdict(State.OK, message, value)
+        return _Judgement(State.CRITICAL, f"{message}, above {shown_limit}", value)
+    return _Judgement(State.OK, message, value)
 
 
 class _Vhost:
@@ -112,51 +112,51 @@ class _Vhost:
         self._watched = watched
         self._state = state
 
-    def check(self) -> list[Finding]:
+    def check(self) -> list[AlertResult]:
         try:
             listing = VhostQueues(self._session, self._key.name, "alert")
         except RabbitSetupError as error:
             return [
-                Finding(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
+                AlertResult(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
             ]
         self._counts = listing.count({watch.counted_queue for watch in self._watched})
         self._session.close_amqp(self._key.name)
         return [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
 
-    def max_depth(self, watch: Watch) -> _Verdict:
+    def max_depth(self, watch: Watch) -> _Judgement:
         ready = self._count(watch, "ready")
         return _at_most(ready, watch.limit, f"{ready:,} ready", f"{watch.limit:,}")
 
-    def min_consumers(self, watch: Watch) -> _Verdict:
+    def min_consumers(self, watch: Watch) -> _Judgement:
         consumers = self._count(watch, "consumers")
         if consumers < watch.limit:
-            return _Verdict(
+            return _Judgement(
                 State.CRITICAL, f"{counted(consumers, 'consumer')}, below {watch.limit:,}", consumers
             )
-        return _Verdict(State.OK, counted(consumers, "consumer"), consumers)
+        return _Judgement(State.OK, counted(consumers, "consumer"), consumers)
 
-    def max_errors(self, watch: Watch) -> _Verdict:
+    def max_errors(self, watch: Watch) -> _Judgement:
         parked = self._count(watch, "messages")
         return _at_most(parked, watch.limit, f"{parked:,} parked", f"{watch.limit:,}")
 
-    def unroutable(self, watch: Watch) -> _Verdict:
+    def unroutable(self, watch: Watch) -> _Judgement:
         caught = self._count(watch, "messages")
         if gap := gap_in_catch(self._key, self._exchanges_and_policies(), self._session.cluster.version):
-            return _Verdict(State.WARNING, f"{counted(caught, 'message')} caught. {' '.join(gap)}", caught)
-        return _Verdict(
+            return _Judgement(State.WARNING, f"{counted(caught, 'message')} caught. {' '.join(gap)}", caught)
+        return _Judgement(
             State.WARNING if caught else State.OK, f"{counted(caught, 'message')} matched no binding", caught
         )
 
-    def max_error_age(self, watch: Watch) -> _Verdict:
+    def max_error_age(self, watch: Watch) -> _Judgement:
         if not self._count(watch, "messages"):
-            return _Verdict(State.OK, "nothing parked", 0)
+            return _Judgement(State.OK, "nothing parked", 0)
         coverage = Coverage(
             generated_source(self._key.sibling("queue", watch.counted_queue), self._session, self._snapshot)
         )
         now = datetime.now(UTC)
         # The head need not be the oldest: a peek from the management page is enough to change the order.
         with self._session.open_amqp(self._key.name, "check") as connection:
-            ages = [message.age(now) for message in look(connection, coverage, Selection(), None)]
+            ages = [message.age(now) for message in look(connection, coverage, MessageFilter(), None)]
         if not ages:
             raise _UnknownError("the statistics show parked messages, but none could be read")
         oldest = round(max(filter(None, ages), default=0))
@@ -170,7 +170,7 @@ class _Vhost:
             oldest, watch.limit, f"oldest parked {format_age(oldest)} ago", format_age(watch.limit)
         )
 
-    def max_silence(self, watch: Watch) -> _Verdict:
+    def max_silence(self, watch: Watch) -> _Judgement:
         if not (counts := self._counts[watch.queue.name]).has_statistics:
             raise _UnknownError(counts.why_unknown)
         now = time.time()
@@ -178,14 +178,14 @@ class _Vhost:
         quiet = now - record.silent_since
         if quiet > watch.limit:
             message = f"nothing published for {format_age(quiet)}, above {format_age(watch.limit)}"
-            return _Verdict(State.CRITICAL, message, round(quiet))
+            return _Judgement(State.CRITICAL, message, round(quiet))
         if record.published_after is None:
             raise _UnknownError(f"no publish seen yet, after watching for {format_age(quiet)}")
         if (at_most := now - record.published_after) > watch.limit:
             raise _UnknownError(
                 f"last published to between {format_age(quiet)} and {format_age(at_most)} ago"
             )
-        return _Verdict(State.OK, f"last published to about {format_age(at_most)} ago", round(at_most))
+        return _Judgement(State.OK, f"last published to about {format_age(at_most)} ago", round(at_most))
 
     def _exchanges_and_policies(self) -> Resources:
         found = (

@@ -21,7 +21,7 @@ WORST_FIRST = (State.CRITICAL, State.UNKNOWN, State.WARNING, State.OK)
 
 
 @dataclass(frozen=True)
-class Finding:
+class AlertResult:
     alert: str
     subject: Key
     """A queue, a shovel, an upstream, or for `alarm` a whole broker: a key with only its connection."""
@@ -34,6 +34,6 @@ class Finding:
     """False for a link that the login or the broker's plugins hide. It is named, and decides nothing."""
 
 
-def overall(findings: Iterable[Finding]) -> State:
+def overall(findings: Iterable[AlertResult]) -> State:
     states = (finding.state for finding in findings if finding.is_checked)
     return min(states, key=WORST_FIRST.index, default=State.UNKNOWN)

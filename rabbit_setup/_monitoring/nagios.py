@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable
-from rabbit_setup._monitoring.findings import WORST_FIRST, Finding, State, overall
+from rabbit_setup._monitoring.findings import WORST_FIRST, AlertResult, State, overall
 
 _IN_HEADLINE = 3
 
@@ -14,7 +14,7 @@ def nagios_line(state: State, text: str) -> str:
     return f"RABBITMQ {state.name} - {_plain(text)}"
 
 
-def findings_text(findings: Sequence[Finding]) -> str:
+def findings_text(findings: Sequence[AlertResult]) -> str:
     """A headline with the performance data, then a line for each alert that is not OK."""
     has_connections = len({finding.subject.connection for finding in findings}) > 1
     named = [(_name(finding, has_connections), finding) for finding in _worst_first(findings)]
@@ -34,7 +34,7 @@ def findings_text(findings: Sequence[Finding]) -> str:
     return "\n".join([first, *details, *unchecked])
 
 
-def findings_json(findings: Sequence[Finding]) -> dict[str, object]:
+def findings_json(findings: Sequence[AlertResult]) -> dict[str, object]:
     return {
         "state": overall(findings).name,
         "error": None,
@@ -43,7 +43,7 @@ def findings_json(findings: Sequence[Finding]) -> dict[str, object]:
     }
 
 
-def _finding_json(finding: Finding) -> dict[str, object]:
+def _finding_json(finding: AlertResult) -> dict[str, object]:
     return {
         "alert": finding.alert,
         "connection": finding.subject.connection,
@@ -57,18 +57,18 @@ def _finding_json(finding: Finding) -> dict[str, object]:
     }
 
 
-def _worst_first(findings: Sequence[Finding]) -> list[Finding]:
+def _worst_first(findings: Sequence[AlertResult]) -> list[AlertResult]:
     return sorted(findings, key=lambda finding: WORST_FIRST.index(finding.state))
 
 
-def _name(finding: Finding, with_connection: bool) -> str:
+def _name(finding: AlertResult, with_connection: bool) -> str:
     key = finding.subject
     place = f"{key.vhost.rstrip('/')}/{key.name}" if key.name else "broker"
     name = place if key.name == finding.alert == "unroutable" else f"{place} {finding.alert}"
     return f"{key.connection}:{name}" if with_connection else name
 
 
-def _performance(name: str, finding: Finding) -> str:
+def _performance(name: str, finding: AlertResult) -> str:
     label = re.sub(r"['=|]", "_", printable(name))
     unit = "s" if finding.alert in ("max_silence", "max_error_age") else ""
     limit = f"{finding.limit:.15g}{':' if finding.alert.startswith('min_') else ''}"

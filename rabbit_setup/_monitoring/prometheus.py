@@ -10,7 +10,7 @@ from rabbit_setup._model.units import format_duration
 from rabbit_setup._model.version import NEWEST, Since, Version
 from rabbit_setup._monitoring.watches import Watch, watches
 
-Rule = dict[str, Any]
+AlertRule = dict[str, Any]
 
 # The series of single queues, without their prefix.
 _READY = "queue_messages_ready"
@@ -78,7 +78,9 @@ def _selector(labels: Mapping[str, str]) -> str:
     return f"{{{', '.join(matchers)}}}" if matchers else ""
 
 
-def _rule(name: str, expression: str, summary: str, severity: str = "critical", wait: str = "1m") -> Rule:
+def _rule(
+    name: str, expression: str, summary: str, severity: str = "critical", wait: str = "1m"
+) -> AlertRule:
     return {
         "alert": name,
         "expr": expression,
@@ -88,7 +90,7 @@ def _rule(name: str, expression: str, summary: str, severity: str = "critical", 
     }
 
 
-def _threshold_rule(watch: Watch, prefix: str, selector: str) -> Rule:
+def _threshold_rule(watch: Watch, prefix: str, selector: str) -> AlertRule:
     name, metric, comparison, amount = _THRESHOLDS[watch.alert]
     expression = f"max by (vhost, queue) ({prefix}{metric}{selector}) {comparison} {watch.limit}"
     return _rule(
@@ -96,7 +98,7 @@ def _threshold_rule(watch: Watch, prefix: str, selector: str) -> Rule:
     )
 
 
-def _silence_rule(watch: Watch, prefix: str, selector: str) -> Rule:
+def _silence_rule(watch: Watch, prefix: str, selector: str) -> AlertRule:
     span, counter = format_duration(round(watch.limit * 1000)), prefix + _PUBLISHED + selector
     # The counter does not exist until the first publish, which `increase` alone would therefore miss.
     published = f"increase({counter}[{span}]) > 0 or ({counter} unless {counter} offset {span})"
@@ -105,13 +107,13 @@ def _silence_rule(watch: Watch, prefix: str, selector: str) -> Rule:
     return _rule("RabbitMQQueueSilent", expression, f"Nothing was published to {_QUEUE} for {span}.")
 
 
-def _missing_rule(series: str, subject: str) -> Rule:
+def _missing_rule(series: str, subject: str) -> AlertRule:
     """Without this, a rule whose series is gone would look like one that is not firing."""
     summary = f"There are no metrics for {subject}, so its alerts cannot fire."
     return _rule("RabbitMQMetricsMissing", f"absent({series})", summary, "warning", "5m")
 
 
-def _alarm_rules(labels: Mapping[str, str]) -> list[Rule]:
+def _alarm_rules(labels: Mapping[str, str]) -> list[AlertRule]:
     selector = _selector(labels)
     rules = [
         _rule(

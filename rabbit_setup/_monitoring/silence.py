@@ -18,7 +18,7 @@ _HISTORY_SECONDS = 600
 _HISTORY = f"msg_rates_age={_HISTORY_SECONDS}&msg_rates_incr=5"
 
 
-class Counter(NamedTuple):
+class PublishCounter(NamedTuple):
     """The broker's count of publishes to one queue. A restart sets it back to 0."""
 
     value: int
@@ -27,7 +27,7 @@ class Counter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Record:
+class SilenceRecord:
     """Times are seconds since the epoch. The last publish seen lies between the last two."""
 
     counter: int
@@ -36,20 +36,20 @@ class Record:
     silent_since: float
 
 
-def advanced(record: Record | None, counter: Counter, now: float) -> Record:
+def advanced(record: SilenceRecord | None, counter: PublishCounter, now: float) -> SilenceRecord:
     if counter.last_rise is not None:
-        return Record(counter.value, now, now - counter.last_rise, now - counter.last_rise)
+        return SilenceRecord(counter.value, now, now - counter.last_rise, now - counter.last_rise)
     if record is None or record.read_at > now:
-        return Record(counter.value, now, None, now)
+        return SilenceRecord(counter.value, now, None, now)
     # A fall is a restart, of the broker or of one node. What is left of the count was published since,
     # unless the broker's history, which shows no rise, reaches back to the last reading.
     is_gap = now - record.read_at > _HISTORY_SECONDS
     if counter.value > record.counter or (0 < counter.value < record.counter and is_gap):
-        return Record(counter.value, now, record.read_at, now)
+        return SilenceRecord(counter.value, now, record.read_at, now)
     return replace(record, counter=counter.value, read_at=now)
 
 
-def observe(session: Session, queue: Key, folder: Path, now: float) -> Record:
+def observe(session: Session, queue: Key, folder: Path, now: float) -> SilenceRecord:
     """Read the queue's counter, and bring its record up to date."""
     path = folder / "silence" / f"{digest(session.client.target.url, queue.vhost, queue.name)}.json"
     record = advanced(read_record(path), _read_counter(session, queue), now)
@@ -60,14 +60,14 @@ def observe(session: Session, queue: Key, folder: Path, now: float) -> Record:
     return record
 
 
-def read_record(path: Path) -> Record | None:
+def read_record(path: Path) -> SilenceRecord | None:
     """None if it is missing or damaged: the watch then starts again."""
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] != RECORD_FORMAT:
             raise RabbitSetupError(f"{path} was written by a newer rabbit-setup. Upgrade, or delete it.")
         after = fields["published_after"]
-        return Record(
+        return SilenceRecord(
             int(fields["counter"]),
             float(fields["read_at"]),
             after and float(after),
@@ -77,13 +77,13 @@ def read_record(path: Path) -> Record | None:
         return None
 
 
-def _read_counter(session: Session, queue: Key) -> Counter:
+def _read_counter(session: Session, queue: Key) -> PublishCounter:
     row = session.client.get("queues", queue.vhost, queue.name, query=f"columns=message_stats&{_HISTORY}")
     statistics: dict[str, Any] = (row or {}).get("message_stats") or {}
     if "publish" not in statistics:
         if session.client.get("overview", query="columns=rates_mode").get("rates_mode") == "none":
             raise BrokerError("the broker counts no publishes (management.rates_mode is none)")
-        return Counter(0)
+        return PublishCounter(0)
     samples = statistics.get("publish_details", {}).get("samples", ())
     # Measured from the newest sample, so that the two clocks need not agree.
     rises = (
@@ -91,4 +91,4 @@ def _read_counter(session: Session, queue: Key) -> Counter:
         for newer, older in pairwise(samples)
         if newer["sample"] > older["sample"]
     )
-    return Counter(statistics["publish"], next(rises, None))
+    return PublishCounter(statistics["publish"], next(rises, None))

@@ -32,7 +32,7 @@ from rabbit_setup import (
 )
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.messages import Delivery, Properties
-from rabbit_setup._library.working.verdicts import Verdicts
+from rabbit_setup._library.working.verdicts import Prechecks
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support import runtime
 from tests.support.brokers import eventually
@@ -343,4 +343,4 @@ def test_a_handler_that_outlasts_the_consumer_timeout_ends_in_the_error_queue(ow
 )
 def test_returns_that_no_delivery_limit_counts_have_an_end(headers, is_parked):
     delivery = Delivery("in", "q", Properties(headers=Headers.of(headers)), b"", redelivered=True)
-    assert isinstance(Verdicts(has_ladder=True).on(delivery, "q"), Park) == is_parked
+    assert isinstance(Prechecks(has_ladder=True).on(delivery, "q"), Park) == is_parked

@@ -1,7 +1,7 @@
 import pytest
 
 from rabbit_setup import Park, Retry, Stop
-from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, Policy
+from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, FailurePolicy
 
 
 @pytest.mark.parametrize(
@@ -23,9 +23,9 @@ from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, Policy
     ],
 )
 def test_outcomes(error, attempt, outcome):
-    assert Policy(DEFAULT_RETRY_ON, (BrokenPipeError,), 3).outcome(error, attempt) == outcome
+    assert FailurePolicy(DEFAULT_RETRY_ON, (BrokenPipeError,), 3).outcome(error, attempt) == outcome
 
 
 def test_what_a_handler_asks_for_beats_broad_lists():
-    policy = Policy((Exception,), (Exception,), None)
+    policy = FailurePolicy((Exception,), (Exception,), None)
     assert [policy.outcome(error, 1) for error in (Park(), Retry())] == ["parked", "retried"]

@@ -9,7 +9,7 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._management.target import Target
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
-from rabbit_setup._monitoring.silence import Counter, Record, advanced, read_record
+from rabbit_setup._monitoring.silence import PublishCounter, SilenceRecord, advanced, read_record
 from tests.support.brokers import eventually
 from tests.support.messaging import numbered
 from tests.support.sites import failed
@@ -205,23 +205,27 @@ def test_every_failure_to_find_out_is_unknown(broker, make_site, closed_port):
 @pytest.mark.parametrize(
     ("counter", "bounds"),
     [
-        pytest.param(Counter(7), (100, 200), id="no change"),
-        pytest.param(Counter(9), (1_000, 5_000), id="a publish since the last reading"),
-        pytest.param(Counter(0), (100, 200), id="a restart"),
-        pytest.param(Counter(2), (1_000, 5_000), id="a restart and a publish"),
-        pytest.param(Counter(7, last_rise=30), (4_970, 4_970), id="a restart and as many publishes"),
+        pytest.param(PublishCounter(7), (100, 200), id="no change"),
+        pytest.param(PublishCounter(9), (1_000, 5_000), id="a publish since the last reading"),
+        pytest.param(PublishCounter(0), (100, 200), id="a restart"),
+        pytest.param(PublishCounter(2), (1_000, 5_000), id="a restart and a publish"),
+        pytest.param(PublishCounter(7, last_rise=30), (4_970, 4_970), id="a restart and as many publishes"),
     ],
 )
 def test_the_record_brackets_the_last_publish(counter, bounds):
     record = read_record(Path(__file__).with_name("silence-1.json"))
-    assert advanced(record, counter, now=5_000) == Record(counter.value, 5_000, *bounds)
+    assert advanced(record, counter, now=5_000) == SilenceRecord(counter.value, 5_000, *bounds)
 
 
 def test_a_cluster_that_loses_one_nodes_count_has_seen_no_publish():
-    assert advanced(Record(7, 1_000, 100, 200), Counter(4), now=1_060) == Record(4, 1_060, 100, 200)
+    assert advanced(SilenceRecord(7, 1_000, 100, 200), PublishCounter(4), now=1_060) == SilenceRecord(
+        4, 1_060, 100, 200
+    )
 
 
 def test_a_damaged_record_or_a_clock_set_back_starts_the_watch_again(tmp_path):
     (tmp_path / "record").write_bytes(b'{"format": 1, "cou\xff')
     assert read_record(tmp_path / "record") is None
-    assert advanced(Record(7, 1_000, 900, 900), Counter(7), now=500) == Record(7, 500, None, 500)
+    assert advanced(SilenceRecord(7, 1_000, 900, 900), PublishCounter(7), now=500) == SilenceRecord(
+        7, 500, None, 500
+    )

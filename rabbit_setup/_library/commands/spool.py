@@ -13,7 +13,7 @@ from rabbit_setup._terminal.options import TextOrJson
 from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, print_json, say
 
 if TYPE_CHECKING:
-    from rabbit_setup._library.publishing.spool import Entry, Spool
+    from rabbit_setup._library.publishing.spool import Spool, SpoolEntry
 
 command = typer.Typer(
     help="""Inspect or send the messages that a publisher has kept on disk.
@@ -137,7 +137,7 @@ def _existing(folder: Path) -> "Spool":
     return Spool(folder)
 
 
-def _row(entry: "Entry") -> dict[str, Any]:
+def _row(entry: "SpoolEntry") -> dict[str, Any]:
     message = entry.message
     return {
         "entry": entry.id,

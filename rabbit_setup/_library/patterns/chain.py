@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 
 from rabbit_setup._library.message import Message
-from rabbit_setup._library.working.handlers import Handler, Router, policy_for, require_parameters
-from rabbit_setup._library.working.outcomes import Policy
+from rabbit_setup._library.working.handlers import CompositeHandler, Handler, policy_for, require_parameters
+from rabbit_setup._library.working.outcomes import FailurePolicy
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 
 
-class Chain(Router):
+class Chain(CompositeHandler):
     """A worker's handler, made of a handler for each step's queue, first step first.
 
     When a step is done, the worker sends the same body to the next step's queue, and then acks. That comes
@@ -44,7 +44,7 @@ class Chain(Router):
     def _handler_for(self, message: Message) -> Handler:
         return self._step(message.queue)
 
-    def _policy(self, message: Message, default: Policy) -> Policy:
+    def _policy(self, message: Message, default: FailurePolicy) -> FailurePolicy:
         return policy_for(self._step(message.queue), message, default)
 
     def _next_queue(self, queue: str) -> str | None:

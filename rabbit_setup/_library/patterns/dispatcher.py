@@ -8,8 +8,8 @@ from rabbit_setup._library.errors import Park
 from rabbit_setup._library.events import E, Event, declaration_of
 from rabbit_setup._library.message import Message, event_in
 from rabbit_setup._library.options import require_positive
-from rabbit_setup._library.working.handlers import Router, require_parameters
-from rabbit_setup._library.working.outcomes import Errors, Policy, checked_errors
+from rabbit_setup._library.working.handlers import CompositeHandler, require_parameters
+from rabbit_setup._library.working.outcomes import Errors, FailurePolicy, checked_errors
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 
@@ -20,17 +20,17 @@ class _Decorator(Protocol[E]):
     def __call__(self, handler: Callable[[E, Message], R], /) -> Callable[[E, Message], R]: ...
 
 
-class _Route(NamedTuple):
+class _Registration(NamedTuple):
     kind: type[Event]
     handler: Callable[[Any, Message], object]
     overrides: dict[str, Any]
 
 
-class Dispatcher(Router):
+class Dispatcher(CompositeHandler):
     """A worker's handler that picks a function by the message's type, and gives it the `Event`."""
 
     def __init__(self) -> None:
-        self._routes: dict[str | None, _Route] = {}
+        self._routes: dict[str | None, _Registration] = {}
 
     def on(
         self,
@@ -52,7 +52,7 @@ class Dispatcher(Router):
             if name in self._routes:
                 raise UsageError(f"The type {quoted(name)} already has a handler.")
             require_parameters(handler, "event", "message")
-            self._routes[name] = _Route(kind, handler, overrides)
+            self._routes[name] = _Registration(kind, handler, overrides)
             return handler
 
         return register
@@ -71,6 +71,6 @@ class Dispatcher(Router):
         route = self._routes.get(message.type)
         return route.handler if route else None
 
-    def _policy(self, message: Message, default: Policy) -> Policy:
+    def _policy(self, message: Message, default: FailurePolicy) -> FailurePolicy:
         route = self._routes.get(message.type)
         return replace(default, **route.overrides) if route else default

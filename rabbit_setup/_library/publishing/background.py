@@ -12,8 +12,8 @@ from rabbit_setup._amqp.errors import UnavailableError
 from rabbit_setup._library.errors import SpoolError
 from rabbit_setup._library.options import log
 from rabbit_setup._library.publishing.draining import Drainer
-from rabbit_setup._library.publishing.link import Link
-from rabbit_setup._library.publishing.settings import Settings
+from rabbit_setup._library.publishing.link import BrokerLink
+from rabbit_setup._library.publishing.settings import PublisherSettings
 from rabbit_setup._library.publishing.spool_file import damaged_files
 from rabbit_setup._library.reports import Outage
 from rabbit_setup._model.text import counted
@@ -23,7 +23,7 @@ _ROUND_SECONDS_IN_TROUBLE = 30.0  # each round logs an error, and resends what i
 
 
 class BackgroundThread:
-    def __init__(self, links: list[Link], settings: Settings) -> None:
+    def __init__(self, links: list[BrokerLink], settings: PublisherSettings) -> None:
         self._links = links
         self._settings = settings
         self.drainer = Drainer(settings.spool, links, settings.timeout) if settings.spool else None

@@ -15,11 +15,11 @@ from rabbit_setup._amqp.errors import (
     UnavailableError,
     UnroutableError,
 )
-from rabbit_setup._amqp.sender import Outcome
+from rabbit_setup._amqp.sender import SendOutcome
 from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.options import log
-from rabbit_setup._library.publishing.link import Link
-from rabbit_setup._library.publishing.spool import Entry, Key, Spool, SpoolRefusal
+from rabbit_setup._library.publishing.link import BrokerLink
+from rabbit_setup._library.publishing.spool import EntryKey, Spool, SpoolEntry, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import UnwritableError
 
 # Each resend also reaches the queues that did take the message, so there is an end to them.
@@ -32,7 +32,7 @@ _CURABLE_BY_TOPOLOGY = (UnroutableError, NoSuchObjectError, AccessRefusedError)
 class Drainer:
     """Each link drains its own vhost. One process drains at a time, which keeps the order."""
 
-    def __init__(self, spool: Spool, links: list[Link], timeout: float) -> None:
+    def __init__(self, spool: Spool, links: list[BrokerLink], timeout: float) -> None:
         self._spool = spool
         self._links = links
         self._firsts = {link.endpoint.vhost: link for link in reversed(links)}
@@ -40,7 +40,7 @@ class Drainer:
         self._holder = os.urandom(8).hex()
         self._lock = threading.Lock()
         self._unreported = 0
-        self._undeleted: set[Key] = set()
+        self._undeleted: set[EntryKey] = set()
         """Confirmed, and still in the file: deleting needs room on the disk too."""
         self._next_offer = dict.fromkeys(links, 0.0)
         """When each broker is offered again what it has refused."""
@@ -72,7 +72,7 @@ class Drainer:
             count, self._unreported = self._unreported, 0
         return count
 
-    def _drain(self, link: Link, keep_going: Callable[[], bool], *, insist: bool) -> bool:
+    def _drain(self, link: BrokerLink, keep_going: Callable[[], bool], *, insist: bool) -> bool:
         """False if it is a standby, and has left entries for the first broker."""
         spool, vhost, began = self._spool, link.endpoint.vhost, time.monotonic()
         is_first, is_offer_due = link is self._firsts[vhost], insist or began >= self._next_offer[link]
@@ -81,7 +81,7 @@ class Drainer:
         due_by, with_curable = math.inf if insist else time.time(), is_first and is_offer_due
         after, has_refused = 0, False
 
-        def next_batch() -> list[Entry]:
+        def next_batch() -> list[SpoolEntry]:
             return spool.to_send(vhost, after=after, due_by=due_by, with_curable=with_curable)
 
         has_work = bool(next_batch())
@@ -110,7 +110,9 @@ class Drainer:
                 time.sleep(_TURN_POLL_SECONDS)
         return True
 
-    def _send(self, link: Link, entries: list[Entry], *, insist: bool, may_set_aside: bool) -> bool:
+    def _send(
+        self, link: BrokerLink, entries: list[SpoolEntry], *, insist: bool, may_set_aside: bool
+    ) -> bool:
         """Whether the broker refused any."""
         outcomes = link.send([entry.message for entry in entries], insist=insist)()
         sent = {entry.key for entry, outcome in zip(entries, outcomes, strict=True) if outcome is None}
@@ -125,7 +127,7 @@ class Drainer:
         return any(outcomes)
 
     def _record(
-        self, entries: list[Entry], outcomes: list[Outcome], sent: set[Key], may_set_aside: bool
+        self, entries: list[SpoolEntry], outcomes: list[SendOutcome], sent: set[EntryKey], may_set_aside: bool
     ) -> None:
         postponed, refused, folder = {}, {}, self._spool.folder
         for entry, outcome in zip(entries, outcomes, strict=True):

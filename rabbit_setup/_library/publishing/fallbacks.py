@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from rabbit_setup._amqp import errors as amqp
 from rabbit_setup._amqp.messages import Outgoing
-from rabbit_setup._amqp.sender import Outcome
+from rabbit_setup._amqp.sender import SendOutcome
 from rabbit_setup._library.errors import PublishError, Reason, SpoolError
 from rabbit_setup._library.health import Health
 from rabbit_setup._library.options import connection_name, log
 from rabbit_setup._library.publishing.background import BackgroundThread
-from rabbit_setup._library.publishing.link import Link, Waiter
-from rabbit_setup._library.publishing.settings import Settings
+from rabbit_setup._library.publishing.link import BrokerLink, Waiter
+from rabbit_setup._library.publishing.settings import PublisherSettings
 from rabbit_setup._library.publishing.spool_file import damaged_files
 from rabbit_setup._library.receipt import Receipt, Status
 from rabbit_setup._library.reports import Result
@@ -30,10 +30,10 @@ _REASONS: dict[type[BrokerError], Reason] = {
 
 
 class Fallbacks:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PublisherSettings) -> None:
         name = connection_name(settings.name)
         self._settings = settings
-        self._links = [Link(endpoint, name, settings.timeout) for endpoint in settings.endpoints]
+        self._links = [BrokerLink(endpoint, name, settings.timeout) for endpoint in settings.endpoints]
         self.background = BackgroundThread(self._links, settings)
 
     def start(self, messages: Sequence[Outgoing]) -> Callable[[], list[Result]]:
@@ -69,12 +69,12 @@ class Fallbacks:
         except SpoolError:
             return replace(health, spool_damaged=True)
 
-    def _send(self, link: Link, messages: Sequence[Outgoing]) -> Waiter:
+    def _send(self, link: BrokerLink, messages: Sequence[Outgoing]) -> Waiter:
         # With nowhere else to go, a try that costs no wait beats an error from what we last knew.
         is_last_hope = not self._settings.spool and all(other.failure for other in self._links)
         return link.send(messages, insist=is_last_hope and link.fails_quickly)
 
-    def _fall_back(self, messages: Sequence[Outgoing], outcomes: list[Outcome]) -> list[Result]:
+    def _fall_back(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> list[Result]:
         self._links[0].resend_nacked(messages, outcomes)
         if missed := [outcome for outcome in outcomes if isinstance(outcome, amqp.UnavailableError)]:
             self.background.count_missed(len(missed), missed[0])
@@ -87,7 +87,7 @@ class Fallbacks:
             self._try_spool(messages, results, places)
         return results
 
-    def _try_standbys(self, messages: Sequence[Outgoing], outcomes: list[Outcome]) -> None:
+    def _try_standbys(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> None:
         for link in self._links[1:]:
             places = _curable(outcomes)
             if not places:
@@ -124,7 +124,7 @@ class Fallbacks:
             self._settings.metrics.fell_back(to, count)
 
 
-def _curable(outcomes: list[Outcome]) -> list[int]:
+def _curable(outcomes: list[SendOutcome]) -> list[int]:
     return [place for place, outcome in enumerate(outcomes) if isinstance(outcome, _CURABLE_BY_WAITING)]
 
 

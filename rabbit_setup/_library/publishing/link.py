@@ -10,7 +10,7 @@ from rabbit_setup._amqp.endpoint import Endpoint
 from rabbit_setup._amqp.errors import DeniedError, NackedError, UnavailableError
 from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._amqp.requests import rehearse_publish
-from rabbit_setup._amqp.sender import Outcome, Sender
+from rabbit_setup._amqp.sender import Sender, SendOutcome
 from rabbit_setup._library.options import log
 
 _NACK_DELAYS = (0.1, 0.2, 0.4)
@@ -18,7 +18,7 @@ _FIRST_PROBE_DELAY, _LAST_PROBE_DELAY = 0.1, 2.0
 _QUICK_SECONDS = 0.5
 _MAX_SENDERS = 100
 
-Waiter = Callable[[], list[Outcome]]
+Waiter = Callable[[], list[SendOutcome]]
 
 
 def lane_of(messages: Sequence[Outgoing]) -> str | None:
@@ -27,7 +27,7 @@ def lane_of(messages: Sequence[Outgoing]) -> str | None:
     return exchanges.pop() if len(exchanges) == 1 else None
 
 
-class Link:
+class BrokerLink:
     """While the broker is down, sends fail at once, and a thread watches for its return."""
 
     def __init__(self, endpoint: Endpoint, name: str, timeout: float) -> None:
@@ -67,12 +67,12 @@ class Link:
         try:
             sender = self._sender(lane_of(messages), messages[0].exchange, insist)
         except UnavailableError as error:
-            failed: list[Outcome] = [error] * len(messages)
+            failed: list[SendOutcome] = [error] * len(messages)
             return lambda: failed
         time_left = self._timeout - (time.monotonic() - start)
         batch = sender.send(messages)
 
-        def wait() -> list[Outcome]:
+        def wait() -> list[SendOutcome]:
             outcomes = batch.outcomes(time_left)
             if not sender.connection.is_open and any(outcomes):
                 with self._lock:
@@ -82,7 +82,7 @@ class Link:
 
         return wait
 
-    def resend_nacked(self, messages: Sequence[Outgoing], outcomes: list[Outcome]) -> None:
+    def resend_nacked(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> None:
         """Try those messages a few more times, and update their outcomes."""
         for delay in _NACK_DELAYS:
             places = [place for place, outcome in enumerate(outcomes) if isinstance(outcome, NackedError)]

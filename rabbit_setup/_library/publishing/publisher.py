@@ -21,7 +21,7 @@ from rabbit_setup._library.publishing.builder import (
 )
 from rabbit_setup._library.publishing.fallbacks import Fallbacks
 from rabbit_setup._library.publishing.link import lane_of
-from rabbit_setup._library.publishing.settings import PublisherOptions, Settings
+from rabbit_setup._library.publishing.settings import PublisherOptions, PublisherSettings
 from rabbit_setup._library.receipt import Receipt
 from rabbit_setup._library.reports import Result
 from rabbit_setup._model.errors import UsageError
@@ -46,7 +46,7 @@ class Publisher:
     """
 
     def __init__(self, urls: Urls, **options: Unpack[PublisherOptions]) -> None:
-        self._settings = Settings(urls, **options)
+        self._settings = PublisherSettings(urls, **options)
         self._is_closed = False
         # By process id: a forked child has none of its parent's threads, and must not use its sockets.
         self._locks: dict[int, threading.Lock] = {}

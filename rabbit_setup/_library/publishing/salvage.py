@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from typing import Any, BinaryIO
 
 from rabbit_setup._library.errors import SpoolError
-from rabbit_setup._library.publishing.spool import Entry, Spool, entry_of
+from rabbit_setup._library.publishing.spool import Spool, SpoolEntry, entry_of
 from rabbit_setup._library.publishing.spool_file import PAGE_BYTES, DamageError, damaged_files
 
 _TABLE_LEAF = b"\x0d"
@@ -66,7 +66,7 @@ def _places(file: BinaryIO) -> Iterator[tuple[int, int]]:
         number += 1
 
 
-def _entry(file: BinaryIO, page_number: int, offset: int) -> Entry | None:
+def _entry(file: BinaryIO, page_number: int, offset: int) -> SpoolEntry | None:
     """None for a row of another table, or one that is not whole."""
     try:
         page = _page(file, page_number)

@@ -21,7 +21,7 @@ class PublisherOptions(ConnectionOptions, total=False):
     tracing: bool
 
 
-class Settings:
+class PublisherSettings:
     def __init__(
         self,
         urls: Urls,

@@ -21,7 +21,7 @@ _IS_ENTRY = "id = ? AND properties = ?"
 _NO_TRIES_LEFT = 9
 _IS_CURABLE = f"(refusal NOT NULL AND nacks < {_NO_TRIES_LEFT})"
 
-Key = tuple[int, bytes]
+EntryKey = tuple[int, bytes]
 """An entry's number and its properties. Numbers start again when the file is deleted or replaced."""
 
 
@@ -33,13 +33,13 @@ class SpoolRefusal(NamedTuple):
     """A binding, exchange or permission is missing, so the entry is offered again from time to time."""
 
 
-class Entry(NamedTuple):
+class SpoolEntry(NamedTuple):
     id: int
     vhost: str
     nacks: int
     refusal: SpoolRefusal | None
     message: Outgoing
-    key: Key
+    key: EntryKey
 
 
 class Depth(NamedTuple):
@@ -70,7 +70,7 @@ class Spool:
 
         self.file.write(insert, creates=True)
 
-    def to_send(self, vhost: str, *, after: int, due_by: float, with_curable: bool) -> list[Entry]:
+    def to_send(self, vhost: str, *, after: int, due_by: float, with_curable: bool) -> list[SpoolEntry]:
         """The next batch. `with_curable` adds what was set aside for want of topology."""
         state = "refusal IS NULL AND due <= ?" + (f" OR {_IS_CURABLE}" if with_curable else "")
         return self._batch(f"({state}) AND vhost = ? AND id > ?", due_by, vhost, after)
@@ -86,7 +86,7 @@ class Spool:
         [(count, curable)] = self._rows(query, vhost, since)
         return count, curable
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[SpoolEntry]:
         after = 0
         while batch := self._batch("id > ?", after):
             yield from batch
@@ -98,7 +98,10 @@ class Spool:
         return Depth(waiting, total - waiting)
 
     def record(
-        self, sent: Collection[Key], postponed: Mapping[Key, float], refused: Mapping[Key, SpoolRefusal]
+        self,
+        sent: Collection[EntryKey],
+        postponed: Mapping[EntryKey, float],
+        refused: Mapping[EntryKey, SpoolRefusal],
     ) -> None:
         nacks = f"CASE WHEN ? THEN min(nacks, {_NO_TRIES_LEFT - 1}) ELSE {_NO_TRIES_LEFT} END"
 
@@ -116,7 +119,7 @@ class Spool:
         if sent or postponed or refused:
             self.file.write(update)
 
-    def clear_without_room(self, sent: Collection[Key]) -> bool:
+    def clear_without_room(self, sent: Collection[EntryKey]) -> bool:
         """Delete these if they are all that there is. With no journal on disk, a crash could ruin others."""
 
         def clear(database: Connection) -> bool:
@@ -167,10 +170,10 @@ class Spool:
     def _rows(self, query: str, *values: object) -> list[Any]:
         return self.file.run(lambda database: database.execute(query, values).fetchall())
 
-    def _batch(self, condition: str, *values: object) -> list[Entry]:
+    def _batch(self, condition: str, *values: object) -> list[SpoolEntry]:
         query = f"{_SELECT} WHERE {condition} ORDER BY id LIMIT {_BATCH_SIZE}"
 
-        def read(database: Connection) -> list[Entry]:
+        def read(database: Connection) -> list[SpoolEntry]:
             batch, size = [], 0
             try:
                 with closing(database.execute(query, values)) as rows:
@@ -188,12 +191,12 @@ class Spool:
         return self.file.run(read)
 
 
-def entry_of(number: int, *columns: Any) -> Entry:
+def entry_of(number: int, *columns: Any) -> SpoolEntry:
     match columns:
         case (str(vhost), int(nacks), refusal, bytes(exchange), bytes(key), bytes(properties), bytes(body)):
             message = Outgoing(_text(exchange), _text(key), decode_properties(properties), body)
             why = None if refusal is None else SpoolRefusal(refusal, nacks < _NO_TRIES_LEFT)
-            return Entry(number, vhost, nacks, why, message, (number, properties))
+            return SpoolEntry(number, vhost, nacks, why, message, (number, properties))
     raise DamageError(f"entry {number} is garbled")
 
 

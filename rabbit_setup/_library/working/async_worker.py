@@ -14,8 +14,8 @@ from rabbit_setup._library.working.base import BaseWorker
 from rabbit_setup._library.working.budget import Ending
 from rabbit_setup._library.working.calling import call_within, require_finished, start_thread, timeout_error
 from rabbit_setup._library.working.handlers import routes_to_plain
-from rabbit_setup._library.working.run import Run
-from rabbit_setup._library.working.settings import Settings
+from rabbit_setup._library.working.run import WorkerRun
+from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._library.working.settling import Job
 
 _MAX_THREADS = 32
@@ -48,7 +48,7 @@ class AsyncWorker(BaseWorker):
 class _Caller:
     """Calls the handler inside its processors, for one task."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._processors_need_loop = False
@@ -115,7 +115,7 @@ async def _finish(result: object) -> None:
 class _Crew:
     """The tasks of one run. Whatever would block them goes to `threads`."""
 
-    def __init__(self, run: Run, settings: Settings, threads: Executor) -> None:
+    def __init__(self, run: WorkerRun, settings: WorkerSettings, threads: Executor) -> None:
         parent = asyncio.current_task()
         assert parent
         self._run = run

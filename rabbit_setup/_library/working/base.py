@@ -7,8 +7,8 @@ from typing import Unpack
 from rabbit_setup._amqp.endpoint import Urls
 from rabbit_setup._library.health import Health
 from rabbit_setup._library.working.handlers import Handler
-from rabbit_setup._library.working.run import Run
-from rabbit_setup._library.working.settings import Settings, WorkerOptions
+from rabbit_setup._library.working.run import WorkerRun
+from rabbit_setup._library.working.settings import WorkerOptions, WorkerSettings
 from rabbit_setup._library.working.signals import stopping_on_signals
 from rabbit_setup._model.errors import UsageError
 
@@ -21,8 +21,8 @@ class BaseWorker:
         handler: Handler,
         **options: Unpack[WorkerOptions],
     ) -> None:
-        self._settings = Settings(urls, queues, handler, **options)
-        self._run: Run | None = None
+        self._settings = WorkerSettings(urls, queues, handler, **options)
+        self._run: WorkerRun | None = None
         self._is_stop_wanted = self._has_timed_out = False
 
     def stop(self) -> None:
@@ -37,10 +37,10 @@ class BaseWorker:
         return run.health() if run else Health(connected=False)
 
     @contextmanager
-    def _running(self) -> Iterator[Run]:
+    def _running(self) -> Iterator[WorkerRun]:
         if self._run:
             raise UsageError("This worker is already running. For more at once, raise its concurrency.")
-        self._run = Run(self._settings)
+        self._run = WorkerRun(self._settings)
         try:
             if self._is_stop_wanted:
                 self._run.stop()

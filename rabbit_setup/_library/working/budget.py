@@ -17,7 +17,7 @@ class Limits(NamedTuple):
     idle_timeout: float | None
 
 
-class Budget:
+class LimitTracker:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._lock = threading.Lock()

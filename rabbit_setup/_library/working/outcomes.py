@@ -10,7 +10,7 @@ from rabbit_setup._library.errors import AlreadyHandled, Park, PublishError, Ret
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.secret import redact
 
-Outcome = Literal["done", "duplicate", "retried", "parked", "requeued"]
+HandlerOutcome = Literal["done", "duplicate", "retried", "parked", "requeued"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
 DEFAULT_RETRY_ON = (TimeoutError, ConnectionError)
@@ -18,12 +18,12 @@ _MOST = 20_000  # characters that are searched for passwords; a copy carries few
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class FailurePolicy:
     retry_on: Errors
     stop_on: Errors
     max_attempts: int | None
 
-    def outcome(self, error: BaseException | None, attempt: int) -> Outcome:
+    def outcome(self, error: BaseException | None, attempt: int) -> HandlerOutcome:
         """Of a group of exceptions, the gravest decides."""
         if error is None:
             return "done"
@@ -31,7 +31,9 @@ class Policy:
             return "duplicate"
         if isinstance(error, Park):
             return "parked"
-        may_retry: Outcome = "parked" if self.max_attempts and attempt >= self.max_attempts else "retried"
+        may_retry: HandlerOutcome = (
+            "parked" if self.max_attempts and attempt >= self.max_attempts else "retried"
+        )
         if isinstance(error, Retry):
             return may_retry
         if isinstance(error, (Stop, KeyboardInterrupt, SystemExit, self.stop_on)):

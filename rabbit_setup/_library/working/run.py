@@ -10,13 +10,13 @@ from rabbit_setup._library.errors import HandlerTimeout, NotDue, WorkerError
 from rabbit_setup._library.health import Health
 from rabbit_setup._library.message import Message, log_fields
 from rabbit_setup._library.options import log
-from rabbit_setup._library.working.budget import Budget, Ending
+from rabbit_setup._library.working.budget import Ending, LimitTracker
 from rabbit_setup._library.working.handlers import policy_for
-from rabbit_setup._library.working.outcomes import Outcome, cause_of
-from rabbit_setup._library.working.session import Session, Sessions
-from rabbit_setup._library.working.settings import Settings
+from rabbit_setup._library.working.outcomes import HandlerOutcome, cause_of
+from rabbit_setup._library.working.session import Reconnector, WorkerSession
+from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._library.working.settling import Job, Settler
-from rabbit_setup._library.working.verdicts import Verdicts
+from rabbit_setup._library.working.verdicts import Prechecks
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import printable, quoted
 
@@ -24,15 +24,15 @@ _GLANCE_SECONDS = 0.1
 _LOG_LEVELS = {"duplicate": logging.INFO, "retried": logging.WARNING}
 
 
-class Run:
-    def __init__(self, settings: Settings) -> None:
+class WorkerRun:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._budget = Budget(settings.limits)
-        self._sessions = Sessions(settings)
+        self._budget = LimitTracker(settings.limits)
+        self._sessions = Reconnector(settings)
         self._settler = Settler(settings, lambda: not (self._is_stopped or self._budget.is_out_of_time()))
         self._count_failures = history.rejections if settings.park_to else history.failures
         self._taking = threading.Lock()
-        self._verdicts = Verdicts(has_ladder=not settings.park_to)
+        self._verdicts = Prechecks(has_ladder=not settings.park_to)
         self._in_hand: dict[Job, bool] = {}
         self._is_stopped = self.has_timed_out = False
         self._ending: Ending | None = None
@@ -177,7 +177,7 @@ class Run:
         self._in_hand[job] = True
         return job
 
-    def _working_session(self) -> Session | None:
+    def _working_session(self) -> WorkerSession | None:
         sessions = self._sessions
         if sessions.current and (reason := sessions.current.end):
             sessions.drop(reason)
@@ -205,7 +205,7 @@ def _stop_error(message: Message, error: BaseException) -> BaseException:
     return stopped
 
 
-def _log(message: Message, outcome: Outcome, error: BaseException, *, with_traceback: bool) -> None:
+def _log(message: Message, outcome: HandlerOutcome, error: BaseException, *, with_traceback: bool) -> None:
     log.log(
         _LOG_LEVELS.get(outcome, logging.ERROR),
         "Message %s in %s, attempt %d: %s (%s)",

@@ -12,7 +12,7 @@ from rabbit_setup._library.errors import WorkerError
 from rabbit_setup._library.options import connection_name, log
 from rabbit_setup._library.working.inbox import Inbox
 from rabbit_setup._library.working.outbox import Outbox
-from rabbit_setup._library.working.settings import Settings
+from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import listed, quoted
 
@@ -20,10 +20,10 @@ _FIRST_DELAY, _LAST_DELAY = 0.2, 5.0
 _STEADY_SECONDS = 10
 
 
-class Session:
+class WorkerSession:
     """If any part ends, the whole does, and the broker hands out its unsettled messages again."""
 
-    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
+    def __init__(self, endpoint: Endpoint, settings: WorkerSettings) -> None:
         name = connection_name(settings.name)
         with ExitStack() as stack:
             self._consuming, self._publishing = (
@@ -71,11 +71,11 @@ class Session:
             ) from None
 
 
-class Sessions:
+class Reconnector:
     """Opens one session after another, trying each URL in turn, with growing pauses between rounds."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.current: Session | None = None
+    def __init__(self, settings: WorkerSettings) -> None:
+        self.current: WorkerSession | None = None
         self.has_worked = False
         self.last_error: BaseException | None = None
         self._settings = settings
@@ -89,7 +89,7 @@ class Sessions:
         errors = []
         for endpoint in self._settings.endpoints:
             try:
-                self.current = Session(endpoint, self._settings)
+                self.current = WorkerSession(endpoint, self._settings)
             except (BrokerError, WorkerError) as error:
                 if not self.has_worked and not isinstance(error, UnavailableError):
                     raise WorkerError(str(error)) from None

@@ -9,7 +9,7 @@ from rabbit_setup._library.metrics import shared_metrics
 from rabbit_setup._library.options import ConnectionOptions, require_counts, require_positive
 from rabbit_setup._library.working.budget import Limits
 from rabbit_setup._library.working.handlers import Handler, Processor, next_queue, require_parameters
-from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, Errors, Policy, checked_errors
+from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, Errors, FailurePolicy, checked_errors
 from rabbit_setup._model.errors import UsageError
 
 _USUAL_PREFETCH = 10
@@ -32,7 +32,7 @@ class WorkerOptions(ConnectionOptions, total=False):
     tracing: bool
 
 
-class Settings:
+class WorkerSettings:
     def __init__(
         self,
         urls: Urls,
@@ -79,7 +79,7 @@ class Settings:
         self.queues = _checked_queues(queues)
         self.handler = handler
         self.next_queues = {queue: next_queue(handler, queue) for queue in self.queues}
-        self.policy = Policy(
+        self.policy = FailurePolicy(
             checked_errors("retry_on", retry_on), checked_errors("stop_on", stop_on), max_attempts
         )
         self.park_to = _checked_park_to(park_to, max_attempts)

@@ -14,8 +14,8 @@ from rabbit_setup._library.message import Message
 from rabbit_setup._library.options import log
 from rabbit_setup._library.working.inbox import Feed
 from rabbit_setup._library.working.outbox import Outbox
-from rabbit_setup._library.working.outcomes import Outcome, cause_of
-from rabbit_setup._library.working.settings import Settings
+from rabbit_setup._library.working.outcomes import HandlerOutcome, cause_of
+from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._model.names import resend_to_step
 
 # Permanent: a step that is handled twice must give its successor the same id, in any version.
@@ -37,12 +37,12 @@ class Job:
 
 
 class Settler:
-    def __init__(self, settings: Settings, keep_waiting: Callable[[], bool]) -> None:
+    def __init__(self, settings: WorkerSettings, keep_waiting: Callable[[], bool]) -> None:
         self._next_queues = settings.next_queues
         self._park_to = settings.park_to
         self._keep_waiting = keep_waiting
 
-    def settle(self, job: Job, outcome: Outcome, error: BaseException | None) -> Outcome:
+    def settle(self, job: Job, outcome: HandlerOutcome, error: BaseException | None) -> HandlerOutcome:
         """What really became of the message. After a BrokerError it is unsettled, and will come back."""
         if outcome == "requeued":
             return outcome  # when its channel closes; any sooner, and the broker would hand it straight back
@@ -68,7 +68,7 @@ class Settler:
             return "parked"
         return outcome
 
-    def _send_failure(self, job: Job, outcome: Outcome, cause: copies.Cause) -> None:
+    def _send_failure(self, job: Job, outcome: HandlerOutcome, cause: copies.Cause) -> None:
         attempt = job.message.attempt
         to = resend_to_step(attempt) if outcome == "retried" else header_names.TO_ERROR_QUEUE
 

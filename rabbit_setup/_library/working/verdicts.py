@@ -10,7 +10,7 @@ _MAX_REMEMBERED = 1_000
 _MAX_UNCOUNTED_RETURNS = 20  # RabbitMQ's default delivery limit
 
 
-class Verdicts:
+class Prechecks:
     def __init__(self, *, has_ladder: bool) -> None:
         self._has_ladder = has_ladder
         self._outlasted: dict[int, ConsumerTimeout] = {}

@@ -12,7 +12,7 @@ from rabbit_setup._library.working.base import BaseWorker
 from rabbit_setup._library.working.budget import Ending
 from rabbit_setup._library.working.calling import call_within, require_finished, start_thread, timeout_error
 from rabbit_setup._library.working.handlers import PlainHandler, is_async
-from rabbit_setup._library.working.run import Run
+from rabbit_setup._library.working.run import WorkerRun
 from rabbit_setup._library.working.settings import WorkerOptions
 from rabbit_setup._library.working.settling import Job
 from rabbit_setup._model.errors import UsageError
@@ -63,7 +63,7 @@ class Worker(BaseWorker):
                 run.close()
             return run.result()
 
-    def _work(self, run: Run, latest: dict[threading.Thread, Job]) -> None:
+    def _work(self, run: WorkerRun, latest: dict[threading.Thread, Job]) -> None:
         thread, processors = threading.current_thread(), self._settings.processors
         try:
             while job := run.next_job():
@@ -86,7 +86,7 @@ class Worker(BaseWorker):
 
 
 def _watch(
-    run: Run, threads: list[threading.Thread], latest: dict[threading.Thread, Job], limit: float
+    run: WorkerRun, threads: list[threading.Thread], latest: dict[threading.Thread, Job], limit: float
 ) -> None:
     """Return once each thread has ended, or is given up for its handler."""
     while threads := [thread for thread in threads if thread.is_alive()]:

@@ -13,7 +13,7 @@ from rabbit_setup._terminal.options import TextOrJson
 from rabbit_setup._terminal.output import print_json
 
 if TYPE_CHECKING:
-    from rabbit_setup._monitoring.findings import Finding
+    from rabbit_setup._monitoring.findings import AlertResult
 
 
 def command(
@@ -52,7 +52,7 @@ def command(
     return overall(findings)
 
 
-def _evaluate(files: FileOptions, broker: BrokerOptions, state_dir: Path | None) -> "list[Finding]":
+def _evaluate(files: FileOptions, broker: BrokerOptions, state_dir: Path | None) -> "list[AlertResult]":
     from rabbit_setup._monitoring.alerts import check_alerts
     from rabbit_setup._terminal.state_folder import state_folder
 
