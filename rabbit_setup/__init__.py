@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from rabbit_setup._explain.route import Route, route
     from rabbit_setup._library.errors import Park, PublishError, Retry, SpoolError, Stop, WorkerError
     from rabbit_setup._library.events import Event
-    from rabbit_setup._library.health import Health
     from rabbit_setup._library.message import Message
     from rabbit_setup._library.patterns.chain import Chain
     from rabbit_setup._library.patterns.dispatcher import Dispatcher
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from rabbit_setup._library.publishing.async_publisher import AsyncPublisher
     from rabbit_setup._library.publishing.builder import Publication
     from rabbit_setup._library.publishing.publisher import Publisher
-    from rabbit_setup._library.receipt import Receipt
-    from rabbit_setup._library.reports import Outage
+    from rabbit_setup._library.reports import Health, Outage, Receipt
     from rabbit_setup._library.working.async_worker import AsyncWorker
     from rabbit_setup._library.working.worker import Worker
     from rabbit_setup._model.diagnostic import Diagnostic
@@ -49,7 +47,7 @@ _HOMES = {
     "Diagnostic": "_model.diagnostic",
     "Dispatcher": "_library.patterns.dispatcher",
     "Event": "_library.events",
-    "Health": "_library.health",
+    "Health": "_library.reports",
     "Idempotent": "_library.patterns.idempotent",
     "Message": "_library.message",
     "Outage": "_library.reports",

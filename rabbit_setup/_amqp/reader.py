@@ -84,7 +84,7 @@ class QueueReader:
         return taken
 
     def ack(self, tags: Iterable[int]) -> None:
-        """Remove messages from the queue. Each ack invites one more, so the last wait for `close`."""
+        """Remove messages from the queue. The last acks wait for `close`, as each would bring one more."""
         for tag in tags:
             if self._acks_allowed:
                 self._acks_allowed -= 1
@@ -137,7 +137,7 @@ class QueueReader:
                 raise DeniedError(f"{queue} holds messages but delivers none. Is another consumer active?")
 
     def _has_messages_soon(self) -> bool:
-        """Waits add up: once another consumer has taken our share, a trickle must not keep us here."""
+        """All waits share one allowance, so that messages which only trickle in cannot keep us here."""
         started = time.monotonic()
         has_messages = self._has_messages_within(max(_GLANCE_SECONDS, _QUIET_SECONDS - self._waited))
         self._waited += time.monotonic() - started

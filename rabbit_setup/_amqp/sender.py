@@ -129,7 +129,7 @@ class Sender:
         channel.closed.add_done_callback(self._on_close)
 
     def _on_return(self, returned: Delivery) -> None:
-        # A return has no tag. Blaming every look-alike can cause a duplicate; guessing could cause a loss.
+        # A return has no tag, so every equal message counts as returned. That risks a duplicate, not a loss.
         identity = _identity(returned)
         self._returned.update(tag for tag, p in self._unconfirmed.items() if _identity(p.message) == identity)
 

@@ -1,18 +1,100 @@
 """An audit of a running broker. It only reads."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from rabbit_setup._audit.read_activity import read_activity
+from rabbit_setup._audit.activity import Activity, Drops, FeatureFlag, Traffic
 from rabbit_setup._audit.report import AuditReport, report
 from rabbit_setup._convert.export import read_inventory
 from rabbit_setup._convert.export_writer import write_down
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._files.topology import load_sources
+from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.counts import VhostQueues
+from rabbit_setup._management.failures import NotFoundError, RejectedError
+from rabbit_setup._management.links import read_links
+from rabbit_setup._management.reader import read_alarms
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.resource import Resources
+from rabbit_setup._model.counts import Counts
+from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.topology import Declared, Source
 from rabbit_setup._model.version import Version
+
+_PARALLEL_VHOSTS = 8
+
+
+def read_activity(session: Session, objects: Collection[Key]) -> Activity:
+    """For the vhosts, shovels and upstreams among these."""
+    vhosts = [key for key in objects if key.kind == "vhost"]
+    overview = session.client.get("overview", query="columns=rates_mode,disable_stats")
+    counts_messages = overview.get("rates_mode") != "none" and not overview.get("disable_stats")
+    queues: dict[Key, Counts] = {}
+    traffic: dict[Key, Traffic] = {}
+    for found in in_parallel(lambda vhost: _queues(session, vhost), vhosts, _PARALLEL_VHOSTS):
+        queues |= found
+    for own in in_parallel(lambda vhost: _traffic(session, vhost), vhosts if counts_messages else ()):
+        traffic |= own
+    clients = in_parallel(lambda vhost: read_clients(session, vhost.name), vhosts, _PARALLEL_VHOSTS)
+    nodes = _rows(session, "nodes", query="columns=name,uptime") or ()
+    return Activity(
+        session.cluster,
+        queues=queues,
+        leaderless=frozenset(session.leaderless(queues)),
+        clients=dict(zip(vhosts, clients, strict=True)),
+        traffic=traffic if counts_messages else None,
+        drops=_drops(session, vhosts) if counts_messages else {},
+        links=read_links(session, objects),
+        alarms=read_alarms(session.client),
+        feature_flags=_feature_flags(session),
+        uptime=min((node["uptime"] / 1000 for node in nodes if "uptime" in node), default=None),
+    )
+
+
+def _rows(session: Session, *path: str, query: str = "") -> list[dict[str, Any]] | None:
+    try:
+        return session.client.rows(*path, query=query)
+    except (RejectedError, NotFoundError):
+        return None
+
+
+def _statistics(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    return row.get("message_stats") or {}
+
+
+def _queues(session: Session, vhost: Key) -> dict[Key, Counts]:
+    listing = VhostQueues(session, vhost.name, "display")
+    counts = listing.count_apart(listing.names, over_amqp=False)
+    return {vhost.sibling("queue", name): own for name, own in counts.items()}
+
+
+def _traffic(session: Session, vhost: Key) -> dict[Key, Traffic]:
+    columns = "columns=name,message_stats.publish_in,message_stats.publish_out"
+    return {
+        vhost.sibling("exchange", row["name"]): Traffic(
+            _statistics(row).get("publish_in", 0), _statistics(row).get("publish_out", 0)
+        )
+        for row in _rows(session, "exchanges", vhost.name, query=columns) or ()
+    }
+
+
+def _drops(session: Session, vhosts: Collection[Key]) -> dict[Key, Drops]:
+    by_name = {row.get("name"): _statistics(row) for row in _rows(session, "vhosts") or ()}
+    return {
+        vhost: Drops(own.get("drop_unroutable", 0), own.get("drop_unroutable_details", {}).get("rate", 0))
+        for vhost in vhosts
+        if (own := by_name.get(vhost.name))
+    }
+
+
+def _feature_flags(session: Session) -> dict[str, FeatureFlag] | None:
+    if (rows := _rows(session, "feature-flags")) is None:
+        return None
+    return {
+        row["name"]: FeatureFlag(row.get("state") == "enabled", row.get("stability") != "experimental")
+        for row in rows
+    }
 
 
 def audit(session: Session, *, vhost: str | None, target: Version | None) -> AuditReport:
@@ -26,7 +108,7 @@ def audit(session: Session, *, vhost: str | None, target: Version | None) -> Aud
 
 
 def _as_exported(inventory: Inventory) -> Declared:
-    """An export loads its own text to prove it, and the last reading is the one that stands."""
+    """An export checks its text by loading it, perhaps several times. This keeps the last result."""
     declared = Declared({})
 
     def read_back(source: Source, variables: Mapping[str, str]) -> Resources:

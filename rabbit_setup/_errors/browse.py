@@ -11,8 +11,8 @@ from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.reader import QueueReader
 from rabbit_setup._amqp.subscription import Subscription
-from rabbit_setup._errors.message import Parked, examine
-from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.message_filter import MessageFilter
+from rabbit_setup._errors.parked import Parked, examine
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted

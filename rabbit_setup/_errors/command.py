@@ -20,7 +20,7 @@ from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, conf
 
 if TYPE_CHECKING:
     from rabbit_setup._errors.browse import Coverage
-    from rabbit_setup._errors.message import Parked
+    from rabbit_setup._errors.parked import Parked
     from rabbit_setup._errors.settle import QueueOutcome, SettleRequest
     from rabbit_setup._errors.sources import ParkingQueue
 
@@ -127,8 +127,8 @@ def export(
     Example: rabbit-setup errors export --queue thumbnails -o thumbnails.jsonl
     """
     from rabbit_setup._errors.browse import browse
+    from rabbit_setup._errors.export_record import EXPORT_FORMAT, record
     from rabbit_setup._errors.output import caveats
-    from rabbit_setup._errors.records import EXPORT_FORMAT, record
 
     def write(source: "ParkingQueue", message: "Parked") -> None:
         file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
@@ -169,14 +169,14 @@ def replay(
     """
     from rabbit_setup._errors.settle import SettleRequest
 
-    order = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue)
+    request = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue)
     asks = not yes and sys.stdin.isatty()
     if from_file:
         from rabbit_setup._errors.replay_file_command import replay_file
 
         return replay_file(
             from_file,
-            order,
+            request,
             parked.queue,
             files,
             broker,
@@ -187,8 +187,8 @@ def replay(
     if to is not None and parked.queue is None:
         raise UsageError("--to needs --queue, the queue that holds the messages.")
     with parked.sources(files, broker) as sources:
-        outcomes = _settle(sources, order, dry_run, asks)
-    return _report(outcomes, order, dry_run, output_format)
+        outcomes = _settle(sources, request, dry_run, asks)
+    return _report(outcomes, request, dry_run, output_format)
 
 
 @command.command()
@@ -212,10 +212,10 @@ def discard(
         raise RabbitSetupError(
             "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
         )
-    order = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue)
+    request = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue)
     with parked.sources(files, broker) as sources:
-        outcomes = _settle(sources, order, dry_run, asks=not yes)
-    return _report(outcomes, order, dry_run, output_format)
+        outcomes = _settle(sources, request, dry_run, asks=not yes)
+    return _report(outcomes, request, dry_run, output_format)
 
 
 def _exit_code(coverages: "Sequence[Coverage]") -> int:
@@ -229,38 +229,44 @@ def _destination(path: Path | None) -> AbstractContextManager[TextIO]:
 
 
 def _settle(
-    sources: "list[ParkingQueue]", order: "SettleRequest", dry_run: bool, asks: bool
+    sources: "list[ParkingQueue]", request: "SettleRequest", dry_run: bool, asks: bool
 ) -> "list[QueueOutcome]":
-    from rabbit_setup._errors.evidence import require_dead_letters
     from rabbit_setup._errors.output import outcomes_text
     from rabbit_setup._errors.settle import settle
+    from rabbit_setup._errors.work_queue_guard import require_dead_letters
     from rabbit_setup._terminal.progress import progress_bar
 
     for source in sources:
-        require_dead_letters(source, order)
+        require_dead_letters(source, request)
     if dry_run or asks:
-        preview = list(settle(sources, order, is_preview=True))
+        preview = list(settle(sources, request, is_preview=True))
         if dry_run or not any(outcome.taken or outcome.is_partial for outcome in preview):
             return preview
-        say(outcomes_text(preview, f"Would {order.action}"))
-        if not confirm(f"{order.action.title()} them?"):
+        say(outcomes_text(preview, f"Would {request.action}"))
+        if not confirm(f"{request.action.title()} them?"):
             raise typer.Abort
         shown = {o.source.key: o.total or 0 for o in preview if not o.failure and (o.taken or o.is_partial)}
-        sources, order = (
+        sources, request = (
             [source for source in sources if source.key in shown],
-            replace(order, previewed=shown),
+            replace(request, previewed=shown),
         )
     with progress_bar() as report:
-        return list(settle(sources, replace(order, on_progress=report)))
+        return list(settle(sources, replace(request, on_progress=report)))
 
 
-def _report(outcomes: "list[QueueOutcome]", order: "SettleRequest", dry_run: bool, output_format: str) -> int:
+def _report(
+    outcomes: "list[QueueOutcome]", request: "SettleRequest", dry_run: bool, output_format: str
+) -> int:
     from rabbit_setup._errors.output import outcome_json, outcomes_text
 
     if output_format == "json":
-        print_json({"action": order.action, "dry_run": dry_run, "queues": list(map(outcome_json, outcomes))})
+        print_json(
+            {"action": request.action, "dry_run": dry_run, "queues": list(map(outcome_json, outcomes))}
+        )
     else:
-        print(outcomes_text(outcomes, f"Would {order.action}" if dry_run else f"{order.action.title()}ed"))
+        print(
+            outcomes_text(outcomes, f"Would {request.action}" if dry_run else f"{request.action.title()}ed")
+        )
     if not any(outcome.failure or outcome.stranded or outcome.spared for outcome in outcomes):
         return 0
     has_written = not dry_run and any(outcome.taken or outcome.rotated for outcome in outcomes)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rabbit_setup._amqp.messages import Delivery
-from rabbit_setup._errors.records import as_json
+from rabbit_setup._errors.export_record import as_json
 from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._model.secret import MASK, redact
 

@@ -9,7 +9,7 @@ from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.copies import fresh_copy, moved_copy, readdressed, replay_copy
 from rabbit_setup._amqp.messages import Delivery, Outgoing
-from rabbit_setup._errors.message import Parked
+from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.names import UNROUTABLE

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.history import is_name
 from rabbit_setup._amqp.messages import Delivery, Properties, decode_properties, encode_properties
-from rabbit_setup._errors.records import EXPORT_FORMAT, as_json, json_name
+from rabbit_setup._errors.export_record import EXPORT_FORMAT, as_json, json_name
 from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.text import closest, printable, quoted
 

@@ -14,7 +14,7 @@ from rabbit_setup._amqp.copies import fresh_copy
 from rabbit_setup._amqp.sender import Sender
 from rabbit_setup._errors.destinations import ReplayCopier, as_it_arrived, can_return, redirected
 from rabbit_setup._errors.export_lines import ExportLine, LineError, at_line
-from rabbit_setup._errors.message import Parked, examine
+from rabbit_setup._errors.parked import Parked, examine
 from rabbit_setup._errors.settle import SettleRequest
 from rabbit_setup._errors.sources import ParkingQueue, sources_at
 from rabbit_setup._management.session import Session
@@ -40,7 +40,7 @@ class Sent:
 
 
 def checked(
-    path: Path, lines: Sequence[ExportLine], session: Session, order: SettleRequest
+    path: Path, lines: Sequence[ExportLine], session: Session, request: SettleRequest
 ) -> list[LineToReplay]:
     """The selected messages, once each of them is known to have a place to go to."""
     keys = [Key(session.connection, "queue", line.vhost, line.queue) for line in lines]
@@ -48,9 +48,9 @@ def checked(
     entries: list[LineToReplay] = []
     for line, key in zip(lines, keys, strict=True):
         message = _as_written(line, sources[key])
-        if len(entries) != order.limit and order.selection.takes(message):
+        if len(entries) != request.limit and request.selection.takes(message):
             with at_line(path, line.number):
-                entries.append(_entry(line, sources[key], redirected(message, sources[key], order.to)))
+                entries.append(_entry(line, sources[key], redirected(message, sources[key], request.to)))
     return entries
 
 
@@ -97,13 +97,13 @@ def _require_edits_to_arrive(line: ExportLine, message: Parked) -> None:
         raise LineError(f"A replay sets or removes the {lost[0]}, so your edit would be lost. Undo it.")
 
 
-def send(entries: Sequence[LineToReplay], order: SettleRequest) -> Sent:
+def send(entries: Sequence[LineToReplay], request: SettleRequest) -> Sent:
     """It stops at the first batch with a message that is not confirmed."""
     unsent = dict.fromkeys(entry.line.number for entry in entries)
     try:
-        for confirmed in _confirmed_lines(entries, order.rate):
+        for confirmed in _confirmed_lines(entries, request.rate):
             del unsent[confirmed]
-            order.on_progress("Replaying", len(entries) - len(unsent), len(entries))
+            request.on_progress("Replaying", len(entries) - len(unsent), len(entries))
     except BrokerError as error:
         return Sent(len(entries) - len(unsent), str(error), list(unsent))
     return Sent(len(entries))
@@ -118,13 +118,13 @@ def _confirmed_lines(entries: Iterable[LineToReplay], rate: float | None) -> Ite
         own = list(group)
         with (
             source.session.open_amqp(source.key.vhost, "errors") as connection,
-            ReplayCopier(connection, source) as ways_back,
+            ReplayCopier(connection, source) as copier,
             closing(Sender(connection)) as sender,
         ):
             for batch in (own[start : start + size] for start in range(0, len(own), size)):
                 time.sleep(max(0, next_send - time.monotonic()))
                 next_send = time.monotonic() + (len(batch) / rate if rate else 0)
-                outcomes = sender.send([ways_back.copy(entry.message) for entry in batch]).outcomes()
+                outcomes = sender.send([copier.copy(entry.message) for entry in batch]).outcomes()
                 yield from (e.line.number for e, error in zip(batch, outcomes, strict=True) if not error)
                 if error := next(filter(None, outcomes), None):
                     raise error

@@ -14,7 +14,7 @@ from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.options import pairs, seconds
 
 if TYPE_CHECKING:
-    from rabbit_setup._errors.selection import MessageFilter
+    from rabbit_setup._errors.message_filter import MessageFilter
     from rabbit_setup._errors.sources import ParkingQueue
 
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many, from the head.")]
@@ -56,7 +56,7 @@ class ParkedOptions:
     )
 
     def selection(self) -> "MessageFilter":
-        from rabbit_setup._errors.selection import MessageFilter
+        from rabbit_setup._errors.message_filter import MessageFilter
 
         headers: dict[str, list[str]] = {}
         for item in self.headers or ():

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._errors.browse import Coverage
-from rabbit_setup._errors.records import as_json
+from rabbit_setup._errors.export_record import as_json
 from rabbit_setup._errors.settle import QueueOutcome
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._errors.summary import GroupTotal, Summary

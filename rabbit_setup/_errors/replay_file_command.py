@@ -19,7 +19,7 @@ from rabbit_setup._terminal.progress import progress_bar
 
 def replay_file(
     path: Path,
-    order: SettleRequest,
+    request: SettleRequest,
     queue: str | None,
     files: FileOptions,
     broker: BrokerOptions,
@@ -41,7 +41,7 @@ def replay_file(
         raise UsageError(f"An export does not name its cluster. Choose among {names} with --connection.")
     with broker.sessions(declared.connections if declared else None) as sessions:
         (session,) = sessions.values()
-        entries = checked(path, chosen, session, order)
+        entries = checked(path, chosen, session, request)
         edited = sum(bool(entry.line.edited_headers or entry.line.edited_properties) for entry in entries)
 
         def in_words(verb: str, count: int) -> str:
@@ -53,11 +53,11 @@ def replay_file(
             if not confirm("Replay them?"):
                 raise typer.Abort
         with progress_bar() as report:
-            sent = Sent(len(entries)) if dry_run else send(entries, replace(order, on_progress=report))
+            sent = Sent(len(entries)) if dry_run else send(entries, replace(request, on_progress=report))
     if output_format == "json":
         counts = {"total": len(lines), "taken": sent.count, "edited": edited}
         file = {"path": str(path), **counts, "unsent_lines": list(sent.unsent_lines), "error": sent.failure}
-        print_json({"action": order.action, "dry_run": dry_run, "file": file})
+        print_json({"action": request.action, "dry_run": dry_run, "file": file})
     else:
         print(in_words("Would replay" if dry_run else "Replayed", sent.count))
         if sent.failure:

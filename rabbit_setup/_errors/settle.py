@@ -20,8 +20,8 @@ from rabbit_setup._errors.destinations import (
     require_other_queue,
     rotated_copy,
 )
-from rabbit_setup._errors.message import Parked, examine
-from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.message_filter import MessageFilter
+from rabbit_setup._errors.parked import Parked, examine
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
@@ -66,7 +66,7 @@ class QueueOutcome:
     spared: int = 0
     """Selected for a discard, but with no sign of failure."""
     redirected: int = 0
-    """Those of `taken` that went to the order's queue."""
+    """Those of `taken` that went to the queue of `--to`."""
     rotated: int = 0
     is_partial: bool = False
     """Of a preview: it could not see every message."""
@@ -74,14 +74,14 @@ class QueueOutcome:
     """Of a preview: it could only count, so `taken` is the most that would go."""
     failure: str | None = None
 
-    def takes(self, message: Parked, order: SettleRequest) -> bool:
+    def takes(self, message: Parked, request: SettleRequest) -> bool:
         """Count a selected message."""
-        if order.needs_sign_of_failure(self.source) and not message.has_failed_outside(self.source):
+        if request.needs_sign_of_failure(self.source) and not message.has_failed_outside(self.source):
             self.spared += 1
             return False
-        if redirected(message, self.source, order.to) is not message:
+        if redirected(message, self.source, request.to) is not message:
             self.redirected += 1
-        elif order.action == "replay" and not can_return(message, self.source):
+        elif request.action == "replay" and not can_return(message, self.source):
             self.stranded += 1
             return False
         self.taken += 1
@@ -89,15 +89,15 @@ class QueueOutcome:
 
 
 def settle(
-    sources: Iterable[ParkingQueue], order: SettleRequest, *, is_preview: bool = False
+    sources: Iterable[ParkingQueue], request: SettleRequest, *, is_preview: bool = False
 ) -> Iterator[QueueOutcome]:
     """An outcome for each queue. A queue that fails does not stop the others."""
-    allowance = order.limit
+    allowance = request.limit
     for connection, source in connected(sources):
         outcome = QueueOutcome(source)
         try:
-            require_other_queue(source, order.to)
-            (_preview if is_preview else _carry_out)(connection, outcome, order, allowance)
+            require_other_queue(source, request.to)
+            (_preview if is_preview else _carry_out)(connection, outcome, request, allowance)
         except BrokerError as error:
             outcome.failure = str(error)
         yield outcome
@@ -105,37 +105,37 @@ def settle(
             return
 
 
-def _takes_all(source: ParkingQueue, order: SettleRequest) -> bool:
+def _takes_all(source: ParkingQueue, request: SettleRequest) -> bool:
     """Whether it is known, without a look, that no message will be left."""
     has_way_back = source.work_queue is not None and source.has("queue", source.work_queue)
-    takes_any = not order.needs_sign_of_failure(source) if order.action == "discard" else has_way_back
-    return order.selection.is_everything and takes_any
+    takes_any = not request.needs_sign_of_failure(source) if request.action == "discard" else has_way_back
+    return request.selection.is_everything and takes_any
 
 
 def _preview(
-    connection: Connection, outcome: QueueOutcome, order: SettleRequest, allowance: int | None
+    connection: Connection, outcome: QueueOutcome, request: SettleRequest, allowance: int | None
 ) -> None:
     total = outcome.total = count_undisturbed(connection, outcome.source)
-    is_only_counted = outcome.source.delivery_limit is not None and order.selection.is_everything
-    outcome.may_spare = is_only_counted and order.needs_sign_of_failure(outcome.source)
-    if outcome.may_spare or _takes_all(outcome.source, order):
+    is_only_counted = outcome.source.delivery_limit is not None and request.selection.is_everything
+    outcome.may_spare = is_only_counted and request.needs_sign_of_failure(outcome.source)
+    if outcome.may_spare or _takes_all(outcome.source, request):
         outcome.taken = min(total, allowance or total)
         return
     coverage = Coverage(outcome.source)
-    for message in look(connection, coverage, order.selection, None):
-        if outcome.takes(message, order) and outcome.taken == allowance:
+    for message in look(connection, coverage, request.selection, None):
+        if outcome.takes(message, request) and outcome.taken == allowance:
             return
     outcome.is_partial = coverage.is_partial
 
 
 def _carry_out(
-    connection: Connection, outcome: QueueOutcome, order: SettleRequest, allowance: int | None
+    connection: Connection, outcome: QueueOutcome, request: SettleRequest, allowance: int | None
 ) -> None:
     outcome.total = count_undisturbed(connection, outcome.source)
     if outcome.total:
         outcome.source.require_safe_to_move()
-        with ReplayCopier(connection, outcome.source) as ways_back:
-            _Sorter(connection, ways_back, outcome, order, allowance).run()
+        with ReplayCopier(connection, outcome.source) as copier:
+            _Sorter(connection, copier, outcome, request, allowance).run()
 
 
 class _Sorter:
@@ -147,22 +147,22 @@ class _Sorter:
     def __init__(
         self,
         connection: Connection,
-        ways_back: ReplayCopier,
+        copier: ReplayCopier,
         outcome: QueueOutcome,
-        order: SettleRequest,
+        request: SettleRequest,
         allowance: int | None,
     ) -> None:
         self._connection = connection
-        self._ways_back = ways_back
+        self._copier = copier
         self._outcome = outcome
-        self._order = order
+        self._request = request
         self._source = source = outcome.source
         self._total = total = outcome.total or 0
-        self._reach = min(total, order.previewed.get(source.key, total))
+        self._reach = min(total, request.previewed.get(source.key, total))
         self._allowance = min(self._reach, allowance or total)
-        self._takes_all = _takes_all(source, order)
+        self._takes_all = _takes_all(source, request)
         self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
-        self._rate_in_passes = order.rate if self._holds else None
+        self._rate_in_passes = request.rate if self._holds else None
         self._quota = self._position = self._settled = 0
         # Fingerprints of the messages in reach: those that this pass keeps, and those that the last one kept.
         self._kept: Counter[int] = Counter()
@@ -192,9 +192,9 @@ class _Sorter:
 
         def note(tally: Tally) -> None:
             self._settled = earlier + tally.moved + tally.discarded
-            self._order.on_progress(self._source.key.name, earlier + tally.seen, earlier + length)
+            self._request.on_progress(self._source.key.name, earlier + tally.seen, earlier + length)
 
-        name, rate = self._source.key.name, self._order.rate
+        name, rate = self._source.key.name, self._request.rate
         try:
             tally = move(
                 self._connection,
@@ -227,10 +227,14 @@ class _Sorter:
         is_in_reach = self._is_in_reach(delivery)
         message = examine(delivery, self._source)
         may_take = is_in_reach and self._outcome.taken < self._quota
-        if may_take and self._order.selection.takes(message) and self._outcome.takes(message, self._order):
-            if self._order.action == "discard":
+        if (
+            may_take
+            and self._request.selection.takes(message)
+            and self._outcome.takes(message, self._request)
+        ):
+            if self._request.action == "discard":
                 return Verdict.DISCARD
-            return self._ways_back.copy(redirected(message, self._source, self._order.to))
+            return self._copier.copy(redirected(message, self._source, self._request.to))
         if is_in_reach and self._rate_in_passes:
             self._kept[delivery.fingerprint()] += 1
         if self._holds:

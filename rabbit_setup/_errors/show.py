@@ -8,8 +8,8 @@ from typing import Any
 from rabbit_setup._amqp import header_names, history
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.contents import masked_text, readable_body, value_text
-from rabbit_setup._errors.message import Parked
-from rabbit_setup._errors.records import record
+from rabbit_setup._errors.export_record import record
+from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.secret import redact

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from rabbit_setup._errors.contents import masked_text
-from rabbit_setup._errors.message import Parked
+from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.resource import Key

@@ -12,7 +12,7 @@ RabbitSetupError
 from collections.abc import Sequence
 from typing import Literal
 
-from rabbit_setup._library.receipt import Receipt
+from rabbit_setup._library.reports import Receipt
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 
 Reason = Literal[
@@ -43,6 +43,9 @@ class PublishError(RabbitSetupError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+PublishResult = Receipt | PublishError
 
 
 class SpoolError(RabbitSetupError):

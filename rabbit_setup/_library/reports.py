@@ -1,12 +1,33 @@
-"""What a publisher tells its caller."""
+"""What a publisher or a worker tells its caller."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
-from rabbit_setup._amqp.messages import Outgoing
-from rabbit_setup._library.errors import PublishError
-from rabbit_setup._library.receipt import Receipt
+Status = Literal["confirmed", "spooled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """The message is safe: with a broker, or on disk until one is back."""
+
+    status: Status
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    """One moment's state, for a probe or a dashboard."""
+
+    connected: bool
+    blocked: bool = False
+    """Whether a memory or disk alarm holds up what we publish."""
+    oldest_handler_age: float | None = None
+    """Seconds since the oldest running handler began. None if none is running."""
+    spool_depth: int | None = None
+    """Messages in the spool, waiting or set aside. None if there is no spool, or it cannot be read."""
+    spool_damaged: bool = False
+    """Whether the spool cannot be read, or a damaged file awaits `rabbit-setup spool salvage`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +41,3 @@ class Outage:
     """The messages so far that the first broker did not take."""
     set_aside: int = 0
     """The spooled messages that it has refused since it came back."""
-
-
-Result = Receipt | PublishError
-Starter = Callable[[Sequence[Outgoing]], Callable[[], list[Result]]]
-"""It begins to send messages, and returns a function that waits for their results."""

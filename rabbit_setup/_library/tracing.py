@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from rabbit_setup._amqp.messages import Outgoing
-from rabbit_setup._library.errors import AlreadyHandled, PublishError
+from rabbit_setup._library.errors import AlreadyHandled, PublishError, PublishResult
 from rabbit_setup._library.message import Message
-from rabbit_setup._library.reports import Result, Starter
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import printable
@@ -28,7 +27,9 @@ def in_current_trace(message: Outgoing) -> Outgoing:
     return _carrying(message, None)
 
 
-def start_with_spans(start: Starter, messages: Sequence[Outgoing]) -> Callable[[], list[Result]]:
+def start_with_spans(
+    start: Callable[[Sequence[Outgoing]], Callable[[], list[PublishResult]]], messages: Sequence[Outgoing]
+) -> Callable[[], list[PublishResult]]:
     """Each message has a span, which lasts until it is confirmed, spooled or refused."""
     spans, traced = [], []
     for message in messages:
@@ -39,7 +40,7 @@ def start_with_spans(start: Starter, messages: Sequence[Outgoing]) -> Callable[[
         traced.append(_carrying(message, trace.set_span_in_context(spans[-1], parent)))
     wait = start(traced)
 
-    def finish() -> list[Result]:
+    def finish() -> list[PublishResult]:
         results = wait()
         for span, result in zip(spans, results, strict=True):
             if isinstance(result, PublishError):

@@ -1,10 +1,11 @@
 """Read who is connected to a vhost, who consumes and who publishes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from rabbit_setup._kinds.base import Row
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
@@ -12,8 +13,6 @@ from rabbit_setup._model.clients import Client, Consumer, VhostClients, named
 from rabbit_setup._model.resource import Key
 
 _LAG_SECONDS = 12
-
-Row = Mapping[str, Any]
 
 
 def read_clients(session: Session, vhost: str) -> VhostClients:

@@ -1,12 +1,13 @@
 """Count what queues hold. Statistics lag, and a passive declare sees only ready messages: both are asked."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from rabbit_setup._generated.holding import Holding
+from rabbit_setup._kinds.base import Row
 from rabbit_setup._kinds.queue import CLASSIC, QUORUM, STREAM
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import NotFoundError
@@ -28,7 +29,6 @@ _STATISTICS = (
 )
 _TOTALS = "disable_stats=true&enable_queue_totals=true&columns=name,messages,messages_unacknowledged"
 
-Row = Mapping[str, Any]
 Purpose = Literal["change", "alert", "display"]
 """A change needs proof. An alert must not take a crashed queue for an empty one. A display should not lag."""
 

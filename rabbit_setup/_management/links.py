@@ -1,9 +1,9 @@
 """Read the state of shovels and federation upstreams, with one request for each of the two."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
+from rabbit_setup._kinds.base import Row
 from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError, RejectedError
 from rabbit_setup._management.session import Session
@@ -11,8 +11,6 @@ from rabbit_setup._model.links import Link
 from rabbit_setup._model.resource import Key, split_name
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable, quoted
-
-Row = Mapping[str, Any]
 
 _LONGEST_REASON = 160
 

@@ -1,6 +1,6 @@
 """Read a broker's objects in bulk. The number of requests never depends on the number of queues."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -13,12 +13,28 @@ from rabbit_setup._kinds.parameter import CLUSTER_ID, GLOBAL_PARAMETER
 from rabbit_setup._kinds.vhost import VHOST
 from rabbit_setup._management.client import ApiClient, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError, not_the_api
-from rabbit_setup._management.hosted import require_rabbitmq
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import printable, quoted
 from rabbit_setup._model.version import OLDEST, parse_version
+
+
+def require_rabbitmq(client: ApiClient, overview: Mapping[str, Any]) -> None:
+    """Others copy the API, but not the behaviour that a plan's guarantees rest on."""
+    if "lavinmq_version" in overview:
+        product = f"LavinMQ {overview['lavinmq_version']}"
+    elif "rabbitmq_version" not in overview and "product_name" in overview:
+        product = str(overview["product_name"])
+    else:
+        return
+    raise BrokerError(f"{client.target.url} is {printable(product[:80])}. Only RabbitMQ is supported.")
+
+
+def keeps_statistics(client: ApiClient) -> bool:
+    # The first contact cannot tell: it asks for no statistics, and this key then says so too.
+    return not client.get("overview", query="columns=rabbitmq_version,disable_stats").get("disable_stats")
+
 
 _FEW_VHOSTS = 4
 

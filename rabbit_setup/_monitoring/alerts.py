@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rabbit_setup._errors.browse import Coverage, look
-from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.message_filter import MessageFilter
 from rabbit_setup._errors.sources import generated_source
 from rabbit_setup._generated.unroutable import gap_in_catch
 from rabbit_setup._kinds.exchange import EXCHANGE
@@ -24,8 +24,8 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._monitoring import silence
-from rabbit_setup._monitoring.findings import AlertResult, State
 from rabbit_setup._monitoring.links import declared_links
+from rabbit_setup._monitoring.results import AlertResult, State
 from rabbit_setup._monitoring.status import PARALLEL_VHOSTS
 from rabbit_setup._monitoring.watches import Watch, watches
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable
-from rabbit_setup._monitoring.findings import WORST_FIRST, AlertResult, State, overall
+from rabbit_setup._monitoring.results import WORST_FIRST, AlertResult, State, overall
 
 _IN_HEADLINE = 3
 

@@ -9,9 +9,8 @@ from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import await_clients, consumers_of, read_clients
 from rabbit_setup._management.counts import count_queues, prove_empty
-from rabbit_setup._management.hosted import keeps_statistics
-from rabbit_setup._management.reader import read_alarms, read_free_disk, read_plugins
-from rabbit_setup._management.relaxed import has_relaxed_checks
+from rabbit_setup._management.reader import keeps_statistics, read_alarms, read_free_disk, read_plugins
+from rabbit_setup._management.relaxed_checks import has_relaxed_checks
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.clients import VhostClients, named
 from rabbit_setup._model.counts import Counts, Sureness

@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rabbit_setup._amqp.messages import Delivery, Outgoing
-from rabbit_setup._library.errors import PublishError
+from rabbit_setup._library.errors import PublishError, PublishResult
 from rabbit_setup._library.events import E, declaration_of
-from rabbit_setup._library.health import Health
 from rabbit_setup._library.message import Message, event_in
 from rabbit_setup._library.publishing.async_publisher import AsyncPublisher
 from rabbit_setup._library.publishing.publisher import Publisher
-from rabbit_setup._library.receipt import Receipt
-from rabbit_setup._library.reports import Result
+from rabbit_setup._library.reports import Health, Receipt
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._testing.routes import Routes
 
@@ -45,13 +43,13 @@ class RecordingPublisher(Publisher):
     def drain(self) -> int:
         return 0
 
-    def _start(self, messages: Sequence[Outgoing]) -> Callable[[], list[Result]]:
+    def _start(self, messages: Sequence[Outgoing]) -> Callable[[], list[PublishResult]]:
         if self._is_closed:
             raise UsageError("The publisher is closed.")
         results = list(map(self._take, messages))
         return lambda: results
 
-    def _take(self, message: Outgoing) -> Result:
+    def _take(self, message: Outgoing) -> PublishResult:
         exchange, routing_key, properties, _ = message
         faults = self._routes.faults(exchange, routing_key, properties.headers) if self._routes else []
         if faults:

@@ -1,10 +1,11 @@
-"""What is public is permanent. A difference here is either an addition to record, or a break to undo.
+"""What the user docs show is public. Record each addition. A removal also needs an entry in CHANGELOG.md.
 
 To record: python -m tests.cli.test_public_surface > tests/fixtures/public-surface.txt
 """
 
 import dataclasses
 import inspect
+import re
 import typing
 
 import typer
@@ -17,8 +18,8 @@ from rabbit_setup._lint.rules import all_rules
 from tests.support.commands import ROOT
 from tests.support.commands import rabbit_setup as run
 
-# Their constructors take private values: users get them from us.
-HANDED_OUT = {"Diagnostic", "Plan", "Topology"}
+REFERENCE = ROOT / "docs/reference"
+RECORD = ROOT / "tests/fixtures/public-surface.txt"
 
 
 def signature(function):
@@ -32,13 +33,14 @@ def signature(function):
 
 
 def names():
+    reference = (REFERENCE / "python.md").read_text()
     for name in rabbit_setup.__all__:
         value = getattr(rabbit_setup, name)
         if not inspect.isclass(value):
             yield f"{name}{signature(value)}"
             continue
         bases = [base.__name__ for base in value.__mro__[1:] if issubclass(base, Exception)]
-        has_constructor = inspect.isfunction(value.__init__) and name not in HANDED_OUT
+        has_constructor = f"\n`{name}(" in reference  # users get the others from us
         yield f"class {name}{signature(value.__init__) if has_constructor else ''} {' '.join(bases)}".strip()
         fields = (
             [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
@@ -70,7 +72,14 @@ def surface():
 
 
 def test_names_signatures_commands_flags_and_rules_are_as_recorded():
-    assert surface().splitlines() == (ROOT / "tests/fixtures/public-surface.txt").read_text().splitlines()
+    assert surface().splitlines() == RECORD.read_text().splitlines()
+
+
+def test_all_that_is_recorded_is_shown_in_the_reference():
+    word = re.compile(r"[\w-]+")
+    shown = {found for page in REFERENCE.glob("*.md") for found in word.findall(page.read_text())}
+    # The record spells a default that is a function so.
+    assert set(word.findall(RECORD.read_text())) - shown - {"Ellipsis"} == set()
 
 
 def test_every_public_error_derives_from_one():

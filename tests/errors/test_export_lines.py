@@ -9,8 +9,8 @@ import pytest
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.messages import Delivery, Properties, encode_properties
 from rabbit_setup._errors.export_lines import read_lines
-from rabbit_setup._errors.message import read_failure
-from rabbit_setup._errors.records import as_json
+from rabbit_setup._errors.export_record import as_json
+from rabbit_setup._errors.parked import read_failure
 from rabbit_setup._model.errors import RabbitSetupError
 from tests.support.commands import ROOT
 

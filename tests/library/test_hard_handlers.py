@@ -32,7 +32,7 @@ from rabbit_setup import (
 )
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.messages import Delivery, Properties
-from rabbit_setup._library.working.verdicts import Prechecks
+from rabbit_setup._library.working.prechecks import Prechecks
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support import runtime
 from tests.support.brokers import eventually

@@ -16,7 +16,7 @@ from rabbit_setup._terminal.options import TextOrJson, pairs
 from rabbit_setup._terminal.output import EXIT_PARTLY_APPLIED, print_json, say
 
 if TYPE_CHECKING:
-    from rabbit_setup._library.receipt import Receipt
+    from rabbit_setup._library.reports import Receipt
 
 
 def command(

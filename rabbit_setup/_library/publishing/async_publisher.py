@@ -10,9 +10,8 @@ from typing import Self, TypeVar, Unpack
 
 from rabbit_setup._amqp.endpoint import Urls
 from rabbit_setup._amqp.messages import Outgoing
-from rabbit_setup._library.errors import PublishError
+from rabbit_setup._library.errors import PublishError, PublishResult
 from rabbit_setup._library.events import Event
-from rabbit_setup._library.health import Health
 from rabbit_setup._library.publishing.builder import (
     MessageBuilder,
     MessageOptions,
@@ -21,8 +20,7 @@ from rabbit_setup._library.publishing.builder import (
 )
 from rabbit_setup._library.publishing.publisher import Publisher
 from rabbit_setup._library.publishing.settings import PublisherOptions
-from rabbit_setup._library.receipt import Receipt
-from rabbit_setup._library.reports import Outage, Result
+from rabbit_setup._library.reports import Health, Outage, Receipt
 
 T = TypeVar("T")
 _GroupKey = tuple[asyncio.AbstractEventLoop, str]
@@ -39,7 +37,7 @@ class AsyncPublisher:
 
     def __init__(self, urls: Urls, **options: Unpack[PublisherOptions]) -> None:
         self._on_fallback = options.get("on_fallback")
-        self._groups: dict[_GroupKey, tuple[list[Outgoing], asyncio.Task[list[Result]]]] = {}
+        self._groups: dict[_GroupKey, tuple[list[Outgoing], asyncio.Task[list[PublishResult]]]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process id, since a fork keeps no threads
         if self._on_fallback:
@@ -98,7 +96,7 @@ class AsyncPublisher:
             await asyncio.to_thread(pool.shutdown)
         await asyncio.to_thread(self._publisher.close)
 
-    async def _send_group(self, key: _GroupKey) -> list[Result]:
+    async def _send_group(self, key: _GroupKey) -> list[PublishResult]:
         messages, _ = self._groups.pop(key)
         return await self._call(lambda: list(self._publisher._pipeline(messages)))
 

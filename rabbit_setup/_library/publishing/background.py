@@ -11,8 +11,8 @@ from queue import Empty, SimpleQueue
 from rabbit_setup._amqp.errors import UnavailableError
 from rabbit_setup._library.errors import SpoolError
 from rabbit_setup._library.options import log
+from rabbit_setup._library.publishing.broker_link import BrokerLink
 from rabbit_setup._library.publishing.draining import Drainer
-from rabbit_setup._library.publishing.link import BrokerLink
 from rabbit_setup._library.publishing.settings import PublisherSettings
 from rabbit_setup._library.publishing.spool_file import damaged_files
 from rabbit_setup._library.reports import Outage

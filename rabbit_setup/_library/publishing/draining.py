@@ -18,11 +18,11 @@ from rabbit_setup._amqp.errors import (
 from rabbit_setup._amqp.sender import SendOutcome
 from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.options import log
-from rabbit_setup._library.publishing.link import BrokerLink
+from rabbit_setup._library.publishing.broker_link import BrokerLink
 from rabbit_setup._library.publishing.spool import EntryKey, Spool, SpoolEntry, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import UnwritableError
 
-# Each resend also reaches the queues that did take the message, so there is an end to them.
+# Resends are limited, since each one also reaches the queues that did take the message.
 MAX_NACKS = 10
 REFUSAL_PAUSE_SECONDS = 5.0
 _TURN_POLL_SECONDS = 0.2
@@ -97,7 +97,7 @@ class Drainer:
                 with suppress(UnwritableError):
                     spool.release(self._holder)
         if with_curable or (has_refused and not is_first):
-            # However much is refused, offering it again takes a small part of the time.
+            # Pause ten times as long as this took, so that offering refused entries cannot keep us busy.
             now = time.monotonic()
             self._next_offer[link] = now + max(REFUSAL_PAUSE_SECONDS, 10 * (now - began) * has_refused)
         return is_first or not has_refused

@@ -6,15 +6,13 @@ from dataclasses import replace
 from rabbit_setup._amqp import errors as amqp
 from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._amqp.sender import SendOutcome
-from rabbit_setup._library.errors import PublishError, Reason, SpoolError
-from rabbit_setup._library.health import Health
+from rabbit_setup._library.errors import PublishError, PublishResult, Reason, SpoolError
 from rabbit_setup._library.options import connection_name, log
 from rabbit_setup._library.publishing.background import BackgroundThread
-from rabbit_setup._library.publishing.link import BrokerLink, Waiter
+from rabbit_setup._library.publishing.broker_link import BrokerLink, Waiter
 from rabbit_setup._library.publishing.settings import PublisherSettings
 from rabbit_setup._library.publishing.spool_file import damaged_files
-from rabbit_setup._library.receipt import Receipt, Status
-from rabbit_setup._library.reports import Result
+from rabbit_setup._library.reports import Health, Receipt, Status
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import counted
 
@@ -36,11 +34,11 @@ class Fallbacks:
         self._links = [BrokerLink(endpoint, name, settings.timeout) for endpoint in settings.endpoints]
         self.background = BackgroundThread(self._links, settings)
 
-    def start(self, messages: Sequence[Outgoing]) -> Callable[[], list[Result]]:
+    def start(self, messages: Sequence[Outgoing]) -> Callable[[], list[PublishResult]]:
         """Send to the first broker. The function returned waits, and takes what failed down the chain."""
         wait = self._send(self._links[0], messages)
 
-        def finish() -> list[Result]:
+        def finish() -> list[PublishResult]:
             outcomes = wait()
             if any(outcomes):
                 results = self._fall_back(messages, outcomes)
@@ -70,11 +68,11 @@ class Fallbacks:
             return replace(health, spool_damaged=True)
 
     def _send(self, link: BrokerLink, messages: Sequence[Outgoing]) -> Waiter:
-        # With nowhere else to go, a try that costs no wait beats an error from what we last knew.
+        # With no fallback left, try a broker that was down, provided that it fails without a wait.
         is_last_hope = not self._settings.spool and all(other.failure for other in self._links)
         return link.send(messages, insist=is_last_hope and link.fails_quickly)
 
-    def _fall_back(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> list[Result]:
+    def _fall_back(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> list[PublishResult]:
         self._links[0].resend_nacked(messages, outcomes)
         if missed := [outcome for outcome in outcomes if isinstance(outcome, amqp.UnavailableError)]:
             self.background.count_missed(len(missed), missed[0])
@@ -103,7 +101,9 @@ class Fallbacks:
                 outcomes[place] = outcome
             self._count_fallback("standby", later.count(None))
 
-    def _try_spool(self, messages: Sequence[Outgoing], results: list[Result], places: list[int]) -> None:
+    def _try_spool(
+        self, messages: Sequence[Outgoing], results: list[PublishResult], places: list[int]
+    ) -> None:
         spool = self._settings.spool
         if not spool:
             return

@@ -10,9 +10,9 @@ from typing import Self, Unpack
 from rabbit_setup._amqp.endpoint import Urls
 from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._library.bodies import is_model
-from rabbit_setup._library.errors import PublishError
+from rabbit_setup._library.errors import PublishError, PublishResult
 from rabbit_setup._library.events import Event
-from rabbit_setup._library.health import Health
+from rabbit_setup._library.publishing.broker_link import lane_of
 from rabbit_setup._library.publishing.builder import (
     MessageBuilder,
     MessageOptions,
@@ -20,10 +20,8 @@ from rabbit_setup._library.publishing.builder import (
     event_arguments,
 )
 from rabbit_setup._library.publishing.fallbacks import Fallbacks
-from rabbit_setup._library.publishing.link import lane_of
 from rabbit_setup._library.publishing.settings import PublisherOptions, PublisherSettings
-from rabbit_setup._library.receipt import Receipt
-from rabbit_setup._library.reports import Result
+from rabbit_setup._library.reports import Health, Receipt
 from rabbit_setup._model.errors import UsageError
 
 _BATCH_SIZE, _BATCH_BYTES = 250, 2**20
@@ -142,7 +140,7 @@ class Publisher:
             return in_current_trace(message)
         return message
 
-    def _start(self, messages: Sequence[Outgoing]) -> Callable[[], list[Result]]:
+    def _start(self, messages: Sequence[Outgoing]) -> Callable[[], list[PublishResult]]:
         start = self._fallbacks().start
         if self._settings.tracing:
             from rabbit_setup._library.tracing import start_with_spans
@@ -176,11 +174,11 @@ class Publisher:
             raise error
         return list(filter(None, receipts))
 
-    def _pipeline(self, messages: Iterable[Outgoing | PublishError]) -> Iterator[Result]:
-        in_flight: deque[Callable[[], list[Result]] | PublishError] = deque()
+    def _pipeline(self, messages: Iterable[Outgoing | PublishError]) -> Iterator[PublishResult]:
+        in_flight: deque[Callable[[], list[PublishResult]] | PublishError] = deque()
         lane = None
 
-        def finish_oldest() -> list[Result]:
+        def finish_oldest() -> list[PublishResult]:
             oldest = in_flight.popleft()
             return [oldest] if isinstance(oldest, PublishError) else oldest()
 

@@ -11,9 +11,9 @@ from functools import partial
 from rabbit_setup._library.errors import NeedsLoop, Stop
 from rabbit_setup._library.message import Message
 from rabbit_setup._library.working.base import BaseWorker
-from rabbit_setup._library.working.budget import Ending
 from rabbit_setup._library.working.calling import call_within, require_finished, start_thread, timeout_error
 from rabbit_setup._library.working.handlers import routes_to_plain
+from rabbit_setup._library.working.limits import Ending
 from rabbit_setup._library.working.run import WorkerRun
 from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._library.working.settling import Job

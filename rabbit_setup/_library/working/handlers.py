@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sized
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 from rabbit_setup._library.message import Message
-from rabbit_setup._library.receipt import Receipt
+from rabbit_setup._library.reports import Receipt
 from rabbit_setup._library.working.outcomes import FailurePolicy
 from rabbit_setup._model.errors import UsageError
 
@@ -61,7 +61,7 @@ def next_queue(handler: Handler, queue: str) -> str | None:
 
 
 def routes_to_plain(handler: Callable[..., object], message: Message) -> bool:
-    """Whether a router would pass the message to a function that is not async."""
+    """Whether a composite handler would pass the message to a function that is not async."""
     if not isinstance(handler, CompositeHandler) or (chosen := handler._handler_for(message)) is None:
         return False
     if isinstance(chosen, CompositeHandler):

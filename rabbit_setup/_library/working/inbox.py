@@ -1,7 +1,8 @@
 """The messages that a worker has received and not yet begun, in strict order of their queues.
 
 A quorum queue charges a delivery for every message that a worker holds when it leaves or dies, and parks a
-message that is charged too often. So the inbox keeps other messages away from one that may be the killer.
+message that is charged too often. So a message that may be what crashes workers, a suspect, is
+held alone where that is possible. A feed is narrow while its prefetch is 1 for that reason.
 """
 
 import threading
@@ -50,7 +51,7 @@ class Feed:
             self.subscription.change_prefetch(self._prefetch)
 
     def take(self) -> Delivery:
-        """Suspects that came together go in reverse every other time, so those behind a killer get a turn."""
+        """Every other time, suspects go in reverse, so that one which crashes us cannot block the rest."""
         count = returns(self.buffer[0])
         if count >= _SUSPECT_RETURNS and count % 2 == 0 and not self.is_narrow:
             self._connection.wait(self.subscription.round_trip())  # the others arrive, and our acks leave

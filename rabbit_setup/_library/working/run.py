@@ -1,4 +1,4 @@
-"""One run of a worker, less the calling of handlers: that is all that differs between threads and asyncio."""
+"""One run of a worker. It calls no handler, so it serves both threads and asyncio."""
 
 import logging
 import threading
@@ -7,16 +7,16 @@ import time
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, UnavailableError
 from rabbit_setup._library.errors import HandlerTimeout, NotDue, WorkerError
-from rabbit_setup._library.health import Health
 from rabbit_setup._library.message import Message, log_fields
 from rabbit_setup._library.options import log
-from rabbit_setup._library.working.budget import Ending, LimitTracker
+from rabbit_setup._library.reports import Health
 from rabbit_setup._library.working.handlers import policy_for
+from rabbit_setup._library.working.limits import Ending, LimitTracker
 from rabbit_setup._library.working.outcomes import HandlerOutcome, cause_of
+from rabbit_setup._library.working.prechecks import Prechecks
 from rabbit_setup._library.working.session import Reconnector, WorkerSession
 from rabbit_setup._library.working.settings import WorkerSettings
 from rabbit_setup._library.working.settling import Job, Settler
-from rabbit_setup._library.working.verdicts import Prechecks
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.text import printable, quoted
 
@@ -27,12 +27,12 @@ _LOG_LEVELS = {"duplicate": logging.INFO, "retried": logging.WARNING}
 class WorkerRun:
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._budget = LimitTracker(settings.limits)
+        self._limits = LimitTracker(settings.limits)
         self._sessions = Reconnector(settings)
-        self._settler = Settler(settings, lambda: not (self._is_stopped or self._budget.is_out_of_time()))
+        self._settler = Settler(settings, lambda: not (self._is_stopped or self._limits.is_out_of_time()))
         self._count_failures = history.rejections if settings.park_to else history.failures
         self._taking = threading.Lock()
-        self._verdicts = Prechecks(has_ladder=not settings.park_to)
+        self._prechecks = Prechecks(has_ladder=not settings.park_to)
         self._in_hand: dict[Job, bool] = {}
         self._is_stopped = self.has_timed_out = False
         self._ending: Ending | None = None
@@ -60,7 +60,7 @@ class WorkerRun:
             while not self._is_over():
                 if job := self._take(wait=True):
                     return job
-                if self._budget.is_idle_too_long():
+                if self._limits.is_idle_too_long():
                     self._ending = "idle_timeout"
         return None
 
@@ -108,7 +108,7 @@ class WorkerRun:
             assert error is not None
             self.fail(_stop_error(message, error))
         elif (limit := job.subscription.timed_out_after) and seconds >= limit:
-            outcome, error = "requeued", self._verdicts.remember_outlasted(job.delivery, seconds)
+            outcome, error = "requeued", self._prechecks.remember_outlasted(job.delivery, seconds)
         elif job.feed.is_narrow and not self._is_stopped:
             job.feed.widen_after(job.delivery)
         try:
@@ -124,7 +124,7 @@ class WorkerRun:
             outcome, error = "requeued", loss
         if isinstance(job.verdict, NotDue):  # it has only passed through
             return
-        self._budget.count_finished()
+        self._limits.count_finished()
         if error is not None:
             _log(message, outcome, error, with_traceback=not policy.foresees(error))
         if settings.metrics:
@@ -144,7 +144,7 @@ class WorkerRun:
 
     def _is_over(self) -> bool:
         if not (self._is_stopped or self._ending):
-            self._ending = self._budget.spent()
+            self._ending = self._limits.spent()
         return self._is_stopped or self._ending is not None
 
     def _take(self, *, wait: bool) -> Job | None:
@@ -166,12 +166,12 @@ class WorkerRun:
         if delivery.headers or delivery.redelivered:
             failures, verdict = (
                 self._count_failures(delivery.headers, queue),
-                self._verdicts.on(delivery, queue),
+                self._prechecks.on(delivery, queue),
             )
         if feed.is_narrow and self._settings.concurrency > 1:
             feed.widen_after(delivery)  # a lone handler loses nothing by waiting until it is done
         if not isinstance(verdict, NotDue):
-            self._budget.count_taken()
+            self._limits.count_taken()
         message = Message._received(delivery, queue, failures + 1)
         job = Job(message, delivery, feed, feed.subscription, session.outbox, verdict)
         self._in_hand[job] = True
@@ -184,7 +184,7 @@ class WorkerRun:
         if not sessions.current:
             sessions.open_if_due()
             if sessions.current:
-                self._budget.restart_idle_time()
+                self._limits.restart_idle_time()
             else:
                 time.sleep(_GLANCE_SECONDS)
         return sessions.current

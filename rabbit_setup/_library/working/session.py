@@ -1,4 +1,4 @@
-"""A worker's stay on one broker, and finding the next."""
+"""A worker's connections to one broker, and reconnecting when they end."""
 
 import random
 import time

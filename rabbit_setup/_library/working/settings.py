@@ -7,8 +7,8 @@ from rabbit_setup._amqp.headers import short_string
 from rabbit_setup._amqp.subscription import MAX_PREFETCH
 from rabbit_setup._library.metrics import shared_metrics
 from rabbit_setup._library.options import ConnectionOptions, require_counts, require_positive
-from rabbit_setup._library.working.budget import Limits
 from rabbit_setup._library.working.handlers import Handler, Processor, next_queue, require_parameters
+from rabbit_setup._library.working.limits import Limits
 from rabbit_setup._library.working.outcomes import DEFAULT_RETRY_ON, Errors, FailurePolicy, checked_errors
 from rabbit_setup._model.errors import UsageError
 
@@ -116,5 +116,5 @@ def _prefetch(wanted: int | None, concurrency: int, queue_count: int, max_messag
         wanted = concurrency if queue_count > 1 else min(max(_USUAL_PREFETCH, 2 * concurrency), MAX_PREFETCH)
     if not concurrency <= wanted <= MAX_PREFETCH:
         raise UsageError(f"prefetch must be at least the concurrency, and at most {MAX_PREFETCH:,}.")
-    # Each exit charges the unhandled messages one delivery. With no more than this, the next run takes them.
+    # Hold no more than the next run will handle: each exit counts as a delivery of what is held.
     return min(wanted, max_messages or wanted)

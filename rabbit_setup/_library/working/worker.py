@@ -9,9 +9,9 @@ from typing import Unpack
 from rabbit_setup._amqp.endpoint import Urls
 from rabbit_setup._library.message import Message
 from rabbit_setup._library.working.base import BaseWorker
-from rabbit_setup._library.working.budget import Ending
 from rabbit_setup._library.working.calling import call_within, require_finished, start_thread, timeout_error
 from rabbit_setup._library.working.handlers import PlainHandler, is_async
+from rabbit_setup._library.working.limits import Ending
 from rabbit_setup._library.working.run import WorkerRun
 from rabbit_setup._library.working.settings import WorkerOptions
 from rabbit_setup._library.working.settling import Job

@@ -13,7 +13,7 @@ from rabbit_setup._terminal.options import TextOrJson
 from rabbit_setup._terminal.output import print_json
 
 if TYPE_CHECKING:
-    from rabbit_setup._monitoring.findings import AlertResult
+    from rabbit_setup._monitoring.results import AlertResult
 
 
 def command(
@@ -33,8 +33,8 @@ def command(
 
     Example: rabbit-setup check rabbit-setup/ --timeout 5s
     """
-    from rabbit_setup._monitoring.findings import State, overall
     from rabbit_setup._monitoring.nagios import findings_json, findings_text, nagios_line
+    from rabbit_setup._monitoring.results import State, overall
 
     try:
         findings = _evaluate(files, broker, state_dir)

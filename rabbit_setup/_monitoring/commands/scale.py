@@ -60,8 +60,7 @@ def scale(
     Example: rabbit-setup scale --queue thumbnails -- python worker.py
     """
     from rabbit_setup._model.workers import declared_budgets, declared_workers
-    from rabbit_setup._monitoring.scaling import Scaler
-    from rabbit_setup._monitoring.scaling_output import scaling_json, scaling_text
+    from rabbit_setup._monitoring.scaling import Scaler, scaling_json, scaling_text
     from rabbit_setup._terminal.state_folder import state_folder
 
     worker: list[str] = context.meta[_WORKER]

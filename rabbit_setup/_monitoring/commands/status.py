@@ -66,8 +66,7 @@ class _Reading(NamedTuple):
     clients: "dict[Key, VhostClients] | None" = None
 
     def text(self) -> str:
-        from rabbit_setup._monitoring.clients_output import clients_text
-        from rabbit_setup._monitoring.status_output import status_text
+        from rabbit_setup._monitoring.status_output import clients_text, status_text
 
         queues = "" if self.vhosts is None else status_text(self.vhosts)
         return (
@@ -76,8 +75,7 @@ class _Reading(NamedTuple):
         )
 
     def json(self) -> dict[str, object]:
-        from rabbit_setup._monitoring.clients_output import clients_json
-        from rabbit_setup._monitoring.status_output import status_json
+        from rabbit_setup._monitoring.status_output import clients_json, status_json
 
         clients = {} if self.clients is None else {"clients": clients_json(self.clients)}
         return {**status_json(self.vhosts or []), **clients}
@@ -86,8 +84,7 @@ class _Reading(NamedTuple):
 def _read(
     sessions: "dict[str, Session]", declared: "Declared | None", vhost: str | None, with_clients: bool
 ) -> _Reading:
-    from rabbit_setup._monitoring.clients import clients_by_vhost, live_vhosts
-    from rabbit_setup._monitoring.status import read_status
+    from rabbit_setup._monitoring.status import clients_by_vhost, live_vhosts, read_status
 
     if declared is None:
         (session,) = sessions.values()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.contents import readable_body, value_text
-from rabbit_setup._errors.message import Parked
+from rabbit_setup._errors.parked import Parked
 from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._model.topology import matches_glob
 

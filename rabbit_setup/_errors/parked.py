@@ -117,7 +117,7 @@ def _only_queue_at(failure: Failure, delivery: Delivery, source: ParkingQueue) -
 
 
 def _failed_queue(newest_first: list[Death], copied_in: str | None) -> str | None:
-    """An expiry comes last among the clues: it may be only the end of a wait between two attempts."""
+    """An expiry counts only if nothing else names a queue: it may be just the wait before a retry."""
     failed = (death.queue for death in newest_first if death.reason != "expired")
     return next(failed, None) or copied_in or next((death.queue for death in newest_first), None)
 

@@ -22,7 +22,7 @@ Waiter = Callable[[], list[SendOutcome]]
 
 
 def lane_of(messages: Sequence[Outgoing]) -> str | None:
-    """Their channel. A missing exchange closes its channel; with one each, others do not notice."""
+    """Which channel they go on. Each exchange has its own, since a missing one closes the channel."""
     exchanges = {message.exchange for message in messages}
     return exchanges.pop() if len(exchanges) == 1 else None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rabbit_setup._errors.selection import MessageFilter
+from rabbit_setup._errors.message_filter import MessageFilter
 from rabbit_setup._errors.settle import SettleRequest, settle
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import RefusedError
@@ -13,15 +13,15 @@ from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
 
-def require_dead_letters(source: ParkingQueue, order: SettleRequest) -> None:
-    if source.role == "dead-letter" and not order.any_queue and (doubt := _doubt(source, order)):
+def require_dead_letters(source: ParkingQueue, request: SettleRequest) -> None:
+    if source.role == "dead-letter" and not request.any_queue and (doubt := _doubt(source, request)):
         raise RefusedError(
-            f"Nothing was {order.action}ed: {source} may hold work that has not failed, since {doubt}. "
+            f"Nothing was {request.action}ed: {source} may hold work that has not failed, since {doubt}. "
             "If you mean this queue, add --any-queue."
         )
 
 
-def _doubt(source: ParkingQueue, order: SettleRequest) -> str | None:
+def _doubt(source: ParkingQueue, request: SettleRequest) -> str | None:
     source.require_queue()
     router, here = source.router, source.key
     onward = [end for end in _dead_letter_ends(router, here) if end != here]
@@ -32,7 +32,7 @@ def _doubt(source: ParkingQueue, order: SettleRequest) -> str | None:
     if not feeders:
         # Some frameworks publish to their error queue themselves. A replay takes only what names its origin.
         # For --to, which takes all, and for a discard, which is for good, only the queue's name can tell.
-        is_plain_replay = order.action == "replay" and not order.to
+        is_plain_replay = request.action == "replay" and not request.to
         is_proven = not onward and (
             deaths.has_error_name(here) or (is_plain_replay and _has_a_message_to_return(source))
         )

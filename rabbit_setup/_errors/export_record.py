@@ -8,7 +8,7 @@ from typing import Any
 
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.messages import encode_properties
-from rabbit_setup._errors.message import Parked
+from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
 
 EXPORT_FORMAT = 1
