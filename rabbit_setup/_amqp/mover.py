@@ -82,6 +82,20 @@ def move(
     return mover.tally
 
 
+class Pace:
+    """Keeps to `rate` messages a second, in batches that are small enough to flow evenly."""
+
+    def __init__(self, rate: float | None) -> None:
+        self.batch_size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
+        self._rate = rate
+        self._next_send = 0.0
+
+    def wait_to_send(self, count: int) -> None:
+        if self._rate and count:
+            time.sleep(max(0, self._next_send - time.monotonic()))
+            self._next_send = time.monotonic() + count / self._rate
+
+
 class _Mover:
     def __init__(
         self, sender: Sender, decide: Decide, keeps: bool, rate: float | None, report: Callable[[Tally], None]
@@ -91,17 +105,15 @@ class _Mover:
         self.is_stopped = False
         self._decide = decide
         self._keeps = keeps
-        self._rate = rate
+        self._pace = Pace(rate)
         self._report = report
-        self._batch_size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
-        self._next_send = 0.0
         self._in_flight: deque[tuple[list[int], Batch]] = deque()
         self._error: BrokerError | None = None
 
     def run(self, reader: QueueReader) -> None:
         try:
             while not (reader.is_finished or self.is_stopped):
-                deliveries = reader.take(self._batch_size, wait=not self._in_flight)
+                deliveries = reader.take(self._pace.batch_size, wait=not self._in_flight)
                 if deliveries:
                     self._send(reader, deliveries)
                 if self._in_flight and (not deliveries or len(self._in_flight) >= _BATCHES_IN_FLIGHT):
@@ -128,9 +140,7 @@ class _Mover:
             else:
                 self.is_stopped = True
                 break
-        if self._rate and copies:
-            time.sleep(max(0, self._next_send - time.monotonic()))
-            self._next_send = time.monotonic() + len(copies) / self._rate
+        self._pace.wait_to_send(len(copies))
         self._in_flight.append((tags, self.sender.send(copies)))
 
     def _settle_oldest(self, reader: QueueReader) -> None:

@@ -1,7 +1,5 @@
 """Replay the messages of an export. The queue that they were exported from is not touched."""
 
-import math
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,6 +9,7 @@ from typing import NamedTuple
 
 from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.copies import fresh_copy
+from rabbit_setup._amqp.mover import Pace
 from rabbit_setup._amqp.sender import Sender
 from rabbit_setup._errors.destinations import ReplayCopier, as_it_arrived, can_return, redirected
 from rabbit_setup._errors.export_lines import ExportLine, LineError, at_line
@@ -21,8 +20,6 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
-
-_BATCH_SIZE = 250
 
 
 class LineToReplay(NamedTuple):
@@ -110,8 +107,8 @@ def send(entries: Sequence[LineToReplay], request: SettleRequest) -> Sent:
 
 
 def _confirmed_lines(entries: Iterable[LineToReplay], rate: float | None) -> Iterator[int]:
-    size = min(_BATCH_SIZE, math.ceil(rate / 20)) if rate else _BATCH_SIZE
-    next_send = 0.0
+    pace = Pace(rate)
+    size = pace.batch_size
     for source, group in groupby(
         sorted(entries, key=lambda entry: entry.source.key), lambda entry: entry.source
     ):
@@ -122,8 +119,7 @@ def _confirmed_lines(entries: Iterable[LineToReplay], rate: float | None) -> Ite
             closing(Sender(connection)) as sender,
         ):
             for batch in (own[start : start + size] for start in range(0, len(own), size)):
-                time.sleep(max(0, next_send - time.monotonic()))
-                next_send = time.monotonic() + (len(batch) / rate if rate else 0)
+                pace.wait_to_send(len(batch))
                 outcomes = sender.send([copier.copy(entry.message) for entry in batch]).outcomes()
                 yield from (e.line.number for e, error in zip(batch, outcomes, strict=True) if not error)
                 if error := next(filter(None, outcomes), None):

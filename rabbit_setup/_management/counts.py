@@ -135,18 +135,19 @@ def combined(row: Row, answer: tuple[int, int] | None, totals: Row, purpose: Pur
     return replace(listed, messages=messages, ready=ready, consumers=consumers, sureness=Sureness.READY)
 
 
+def sum_if_known(numbers: Sequence[int | None]) -> int | None:
+    return None if None in numbers else sum(filter(None, numbers))
+
+
 def together(own: Counts, holding: Sequence[Counts]) -> Counts:
     """It is never exact: a holding queue goes on collecting until the replacement is finished."""
     parts = holding if own is MISSING else [own, *holding]
 
-    def total(numbers: list[int | None]) -> int | None:
-        return None if None in numbers else sum(filter(None, numbers))
-
     return replace(
         parts[0],
-        messages=total([part.messages for part in parts]),
+        messages=sum_if_known([part.messages for part in parts]),
         kept_dead_letters=None,
-        ready=total([part.ready for part in parts]),
+        ready=sum_if_known([part.ready for part in parts]),
         consumers=0 if own is MISSING else own.consumers,
         sureness=min(Sureness.READY, *(part.sureness for part in parts)),
     )

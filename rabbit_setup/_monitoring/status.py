@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rabbit_setup._generated.ladder import wait_queues_among
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import read_clients
-from rabbit_setup._management.counts import VhostQueues
+from rabbit_setup._management.counts import VhostQueues, sum_if_known
 from rabbit_setup._management.reader import list_vhosts
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.clients import VhostClients
@@ -100,19 +100,10 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
         delayed = counts[key.name].delayed
         if key.name not in ladders:
             return QueueStatus(key, counts[key.name], has_ladder=False, waiting=delayed or None)
-        waiting = _total([delayed, *(counts[name].messages for name in waits[key.name])])
+        waiting = sum_if_known([delayed, *(counts[name].messages for name in waits[key.name])])
         return QueueStatus(key, counts[key.name], True, waiting, counts[LadderNames(key.name).error].messages)
 
     catches = catches_unroutable(declared, vhost)
     return VhostStatus(
         vhost, list(map(status, queues)), catches, counts[UNROUTABLE].messages if catches else None
     )
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    total = 0
-    for count in counts:
-        if count is None:
-            return None
-        total += count
-    return total
