@@ -5,10 +5,10 @@ from itertools import groupby
 
 from rabbit_setup._audit.report import AuditFinding, AuditReport, Harm
 from rabbit_setup._files.yaml_text import one_line
-from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, listed, printable, quoted
+from rabbit_setup._model.units import format_age
 from rabbit_setup._terminal.tables import markdown_text
 
 _NAMED_IN_TEXT = 2

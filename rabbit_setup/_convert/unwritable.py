@@ -11,7 +11,7 @@ from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, EXCHANGE
 from rabbit_setup._model.names import MAX_NAME_BYTES
 from rabbit_setup._model.resource import Resource
 
-# What is left of the file's limit below the deepest entry, a binding.
+# How deep a value may nest: a file's limit, less the levels above the deepest value, a binding's argument.
 _MAX_VALUE_DEPTH = MAX_DEPTH - 8
 
 

@@ -9,8 +9,8 @@ from rabbit_setup._errors.export_record import as_json
 from rabbit_setup._errors.settle import QueueOutcome
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._errors.summary import GroupTotal, Summary
-from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.text import counted
+from rabbit_setup._model.units import format_age
 from rabbit_setup._terminal.tables import markdown_table, markdown_text, text_table
 
 _CELL_CHARACTERS = 120

@@ -11,9 +11,9 @@ from rabbit_setup._errors.contents import masked_text, readable_body, value_text
 from rabbit_setup._errors.export_record import record
 from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
-from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable, quoted
+from rabbit_setup._model.units import format_age
 
 _BODY_BYTES = 1_000
 _VALUE_CHARACTERS = 200

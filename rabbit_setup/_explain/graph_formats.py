@@ -68,7 +68,7 @@ def mermaid(graph: Graph, changes: Mapping[Key, str] | None = None) -> str:
 
 def _dot_text(*lines: str) -> str:
     escaped = (re.sub(r'["\\]', r"\\\g<0>", printable(line)).replace("&", "&amp;") for line in lines)
-    # Printing may put an escape into "##" that DOT does not read.
+    # `inert_output` may escape "##" for a CI runner in a way that DOT does not read, so avoid the pair.
     return '"' + re.sub("(?<=#)#", "&#35;", r"\n".join(escaped)) + '"'
 
 

@@ -45,7 +45,7 @@ def one_line(value: Any) -> str:
 def _scalar(value: object) -> str:
     text, is_text = spelling(value)
     is_plain = _AMOUNT.fullmatch(text) or (_WORDS.fullmatch(text) and text.lower() not in _KEYWORDS)
-    # Printing may put an escape into "##", which only double quotes read back.
+    # `inert_output` may escape "##" for a CI runner, and YAML reads that escape only in double quotes.
     may_get_escape = "##" in text
     if (is_plain and not may_get_escape) or not is_text:
         return text

@@ -46,6 +46,17 @@ def format_duration(milliseconds: int) -> str:
     return "0ms"
 
 
+def format_age(seconds: float) -> str:
+    """The two largest units, such as `3d 4h` or `45s`."""
+    rest = int(seconds) * 1_000
+    parts: list[str] = []
+    for unit, size in _MILLISECONDS.items():
+        amount, rest = divmod(rest, size)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return " ".join(parts[:2]).strip() or "0s"
+
+
 def format_size(count: int) -> str:
     """The size in the unit that gives the smallest whole number."""
     units = _BINARY_BYTES | _DECIMAL_BYTES

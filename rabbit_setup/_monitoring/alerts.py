@@ -17,12 +17,12 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.counts import VhostQueues
 from rabbit_setup._management.reader import read_alarms
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.ages import format_age
 from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.topology import Declared
+from rabbit_setup._model.units import format_age
 from rabbit_setup._monitoring import silence
 from rabbit_setup._monitoring.links import declared_links
 from rabbit_setup._monitoring.results import AlertResult, State

@@ -113,7 +113,7 @@ class Fallbacks:
             for place in places:
                 results[place] = PublishError(f"{error} {results[place]}", "spool")
             return
-        if not self._links[0].failure:  # no outage will report these
+        if not self._links[0].failure:  # during an outage, its own report covers what is spooled
             log.warning("Spooled %s. %s", counted(len(places), "message"), results[places[0]])
         for place in places:
             results[place] = _receipt("spooled", messages[place])

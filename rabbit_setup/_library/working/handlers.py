@@ -41,7 +41,7 @@ PlainHandler = Callable[[Message], float | Sized | Receipt | None] | CompositeHa
 def require_parameters(function: Callable[..., object], *names: str) -> None:
     """A function that cannot be called so would fail on every message, and park its whole queue."""
     try:
-        # A decorator may supply arguments, so what it wraps says nothing.
+        # Check the decorator's own signature: it may supply some arguments of the function that it wraps.
         signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:  # some built-in functions have none
         return

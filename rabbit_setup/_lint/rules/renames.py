@@ -40,7 +40,7 @@ def invalid_rename(context: Context) -> Iterator[Finding]:
             )
         else:
             continue
-        # With no subject, the error stops a plan even if the new queue is unchanged.
+        # No subject: a plan would turn the error into a warning if its subject were unchanged.
         origin = context.resources[new].origin
         yield Finding(None, message, cure, origin.at(*_AT) if origin else ())
 

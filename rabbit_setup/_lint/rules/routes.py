@@ -121,7 +121,7 @@ def _can_drop(context: Context, exchange: Resource) -> bool:
         matches_glob(glob, key.name) for framework in FRAMEWORKS for glob in framework.broadcast_exchanges
     ):
         return False
-    # An exchange behind another is there to filter.
+    # An alternate exchange keeps what matches nothing. An exchange bound to another is meant to filter.
     if router.alternate(key) or router.bindings_to(key):
         return False
     unroutable = context.declared.setting(key.vhost_key, UNROUTABLE)
