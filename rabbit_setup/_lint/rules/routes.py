@@ -1,8 +1,8 @@
 """Where published messages go."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
@@ -11,6 +11,9 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import matches_glob
 from rabbit_setup._routing.messages import RoutedMessage, route_message
+
+if TYPE_CHECKING:
+    from rabbit_setup._frameworks.base import Framework
 
 
 @rule("route-mismatch", "error", needs_every_file=True)
@@ -84,9 +87,16 @@ def broken_alternate_exchange(context: Context) -> Iterator[Finding]:
 def drops_unroutable(context: Context) -> Iterator[Finding]:
     """An exchange drops, without a word, the messages that no binding matches."""
     for_dead_letters = set(context.dead_letter_exchanges.values())
-    broadcasts = _broadcasts_by_vhost(context)
-    for exchange in context.written("exchange"):
-        if exchange.key not in for_dead_letters and _can_drop(context, exchange):
+    exchanges = context.written("exchange")
+    dropping = [e for e in exchanges if e.key not in for_dead_letters and _can_drop(context, e)]
+    if not dropping:
+        return
+    from rabbit_setup._frameworks import FRAMEWORKS  # most files never need them
+
+    broadcasts = _broadcasts_by_vhost(context, FRAMEWORKS)
+    meant_to_drop = [glob for framework in FRAMEWORKS for glob in framework.broadcast_exchanges]
+    for exchange in dropping:
+        if not any(matches_glob(glob, exchange.key.name) for glob in meant_to_drop):
             message = (
                 f"The {named(exchange)} drops a message that no binding matches, such as one with a typo."
             )
@@ -98,10 +108,10 @@ def drops_unroutable(context: Context) -> Iterator[Finding]:
             )
 
 
-def _broadcasts_by_vhost(context: Context) -> dict[Key, list[str]]:
+def _broadcasts_by_vhost(context: Context, frameworks: "list[Framework]") -> dict[Key, list[str]]:
     """Globs for the broadcast exchanges of the frameworks that are in use there."""
     found: dict[Key, list[str]] = {}
-    for framework in FRAMEWORKS:
+    for framework in frameworks:
         vhosts = {
             resource.key.vhost_key
             for glob in framework.telltale_names
@@ -116,10 +126,6 @@ def _broadcasts_by_vhost(context: Context) -> dict[Key, list[str]]:
 def _can_drop(context: Context, exchange: Resource) -> bool:
     key, router = exchange.key, context.router
     if exchange["type"] not in ("direct", "topic", "headers") or key.name in BUILT_IN_EXCHANGES:
-        return False
-    if any(
-        matches_glob(glob, key.name) for framework in FRAMEWORKS for glob in framework.broadcast_exchanges
-    ):
         return False
     # An alternate exchange keeps what matches nothing. An exchange bound to another is meant to filter.
     if router.alternate(key) or router.bindings_to(key):
