@@ -18,7 +18,6 @@ from hypothesis import HealthCheck, settings
 from rabbit_setup._sandbox.sandbox import HOME_VARIABLE, Sandbox
 from tests.support.brokers import RealBroker
 from tests.support.project import Project
-from tests.support.sites import Site
 
 KEPT = "RABBIT_SETUP_TEST_BROKERS"
 FOLDER = "RABBIT_SETUP_TEST_RUN"
@@ -179,22 +178,19 @@ def each_project(tmp_path, each_broker, vhost):
 
 
 @pytest.fixture
-def make_site(tmp_path, capsys, monkeypatch, vhost):
-    """`make_site(broker, text)`: the YAML of one vhost, applied."""
+def make_project(tmp_path, monkeypatch, vhost):
+    """`make_project(broker, text)`: the YAML of one vhost, in the current folder and applied."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
 
     def make(broker, text, root=""):
-        site = Site(broker, vhost, capsys)
-        site.write(text, root)
-        site.apply()
-        return site
+        return Project(tmp_path, broker, vhost).write_text(text, root).set_up()
 
     return make
 
 
 @pytest.fixture
-def offline(tmp_path, capsys, monkeypatch):
+def offline(tmp_path, monkeypatch):
     """For commands that need no broker. The vhost is `media`."""
     monkeypatch.chdir(tmp_path)
-    return Site(None, "media", capsys)
+    return Project(tmp_path, None, "media")

@@ -8,7 +8,7 @@ from rabbit_setup._amqp.errors import NackedError, UnroutableError
 from rabbit_setup._amqp.mover import Tally, Verdict, move
 from rabbit_setup._amqp.reader import QueueReader
 from tests.support.brokers import eventually
-from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, fill, numbered, take_raw_properties
+from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, numbered, take_raw_properties
 
 
 def into(queue):
@@ -20,7 +20,7 @@ def source(each_broker, vhost, declare):
     def source(messages, kind="quorum"):
         declare("source", kind)
         declare("target")
-        fill(each_broker, vhost, "source", messages)
+        each_broker.fill(vhost, "source", messages)
 
     return source
 
@@ -86,7 +86,7 @@ def test_a_filtered_move_keeps_discards_and_paces(each_broker, vhost, connection
 
 def test_kept_messages_stay_ahead_of_those_that_were_not_looked_at(each_broker, vhost, connection, declare):
     declare("source", "quorum", delivery_limit=1_000_000_000)
-    fill(each_broker, vhost, "source", numbered(60))
+    each_broker.fill(vhost, "source", numbered(60))
 
     with QueueReader(connection, "source", 40, window=None) as reader:
         reader.ack([delivery.tag for delivery in reader][:10])

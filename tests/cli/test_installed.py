@@ -6,7 +6,8 @@ import subprocess
 import sys
 import zipfile
 
-from tests.support.commands import COMMAND, ROOT, rabbit_setup
+from tests.support.commands import COMMAND, ROOT
+from tests.support.project import command_process
 
 
 def test_the_wheel_works_outside_the_checkout(broker, tmp_path):
@@ -21,17 +22,17 @@ def test_the_wheel_works_outside_the_checkout(broker, tmp_path):
     assert subprocess.check_output(where, text=True, **outside).startswith(str(site))
     assert (site / "rabbit_setup" / "py.typed").exists()
     for arguments in (["init"], ["lint", "--strict"], ["plan", "--url", broker.url, "--out", "plan.json"]):
-        assert rabbit_setup(*arguments, **outside).returncode == 0
+        assert command_process(*arguments, **outside).code == 0
 
 
 def test_version_and_completion():
-    assert rabbit_setup("--version").stdout.startswith("rabbit-setup 0.")
+    assert command_process("--version").out.startswith("rabbit-setup 0.")
     asked = {
         "_RABBIT_SETUP_COMPLETE": "complete_bash",
         "COMP_WORDS": "rabbit-setup plan --pr",
         "COMP_CWORD": "2",
     }
-    assert rabbit_setup(env=asked).stdout.split() == ["--prune"]
+    assert command_process(env=asked).out.split() == ["--prune"]
 
 
 def on_a_terminal(*arguments, typed="", **variables):

@@ -16,7 +16,7 @@ from rabbit_setup._cli import build_app
 from rabbit_setup._lint.registry import registered
 from rabbit_setup._lint.rules import all_rules
 from tests.support.commands import ROOT
-from tests.support.commands import rabbit_setup as run
+from tests.support.project import command_process
 
 REFERENCE = ROOT / "docs/reference"
 RECORD = ROOT / "tests/fixtures/public-surface.txt"
@@ -92,7 +92,7 @@ def test_every_public_error_derives_from_one():
 
 def test_wrong_usage_exits_64_and_not_2():
     assert [
-        run(*words).returncode for words in (["plan", "--bogus"], ["bogus"], ["plan", "--format", "x"])
+        command_process(*words).code for words in (["plan", "--bogus"], ["bogus"], ["plan", "--format", "x"])
     ] == [64] * 3
 
 

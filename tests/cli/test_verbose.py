@@ -5,8 +5,7 @@ import httpx
 import typer
 
 from rabbit_setup._cli import build_app
-from tests.support.commands import rabbit_setup
-from tests.support.project import command
+from tests.support.project import command, command_process
 
 SECRET = "s3cr3t-mark"
 
@@ -53,15 +52,15 @@ def test_requests_go_to_standard_error_with_no_secret_and_no_body(project, tmp_p
 
     applied = project.run("apply", "--yes", "--verbose")
     published = command("publish", "--exchange", "", "--routing-key", "q", SECRET, *amqp)
-    worked = rabbit_setup("work", "app:handle", "--queue", "q", "--max-messages", 1, *amqp, cwd=tmp_path)
+    worked = command_process("work", "app:handle", "--queue", "q", "--max-messages", 1, *amqp, cwd=tmp_path)
     loud, quiet = project.run("plan", "--verbose"), project.run("plan")
 
     assert f"PUT http://127.0.0.1:{node.http_port}/api/queues/{vhost}/q: 201" in applied.err
     assert "AMQP basic.publish of 1" in published.err
-    assert [worked.stderr.count(line) for line in ('basic.consume "q"', "basic.ack of 1", "Consuming")] == [
+    assert [worked.err.count(line) for line in ('basic.consume "q"', "basic.ack of 1", "Consuming")] == [
         1
     ] * 3
     assert (loud.out, quiet.err) == (quiet.out, "")
-    everything = applied.text + published.text + worked.stdout + worked.stderr + loud.text
+    everything = applied.text + published.text + worked.out + worked.err + loud.text
     assert SECRET not in everything
     assert base64.b64encode(f"{login}:{SECRET}".encode()).decode() not in everything

@@ -1,31 +1,6 @@
 import json
-from typing import NamedTuple
 
 import pytest
-import yaml
-
-from rabbit_setup._cli import run
-
-
-class Result(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-    @property
-    def tree(self):
-        """The output, as an independent YAML reader sees it."""
-        assert self.code == 0, self.err
-        return yaml.load(self.out, yaml.CSafeLoader)
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*arguments):
-        code = run(list(map(str, arguments)))
-        return Result(code, *capsys.readouterr())
-
-    return call
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from rabbit_setup import Broker, load
 from rabbit_setup._sandbox.sandbox import Sandbox
 from tests.support.brokers import RealBroker, eventually
 from tests.support.commands import ROOT
+from tests.support.project import command
 
 COMPANY = ROOT / "examples" / "company"
 # The sandbox logs in as guest, which a broker that boots from definitions does not create.
@@ -24,10 +25,12 @@ def retry_lines(topology):
 
 
 @pytest.mark.server
-def test_it_survives_a_boot_from_definitions_and_an_apply(sandbox, cli, write, tmp_path):
+def test_it_survives_a_boot_from_definitions_and_an_apply(sandbox, write, tmp_path):
     company = load(COMPANY)
     overlay = write("administrator.yml", ADMINISTRATOR)
-    assert cli("convert", COMPANY, "--overlay", overlay, "--to", "definitions", "-o", "boot.json").code == 0
+    assert (
+        command("convert", COMPANY, "--overlay", overlay, "--to", "definitions", "-o", "boot.json").code == 0
+    )
     config = (
         f"definitions.import_backend = local_filesystem\ndefinitions.local.path = {tmp_path / 'boot.json'}"
     )

@@ -8,26 +8,27 @@ from pathlib import Path
 import pytest
 
 from rabbit_setup import Broker, load
+from tests.support.project import command
 
 FIXTURES = Path(__file__).parent / "fixtures"
 DEFINITIONS = FIXTURES / "definitions.json"
 
 
-def test_the_conversion_is_the_committed_export_of_format_1(cli):
-    assert cli("convert", DEFINITIONS).out == (FIXTURES / "export-1.yml").read_text(encoding="utf-8")
+def test_the_conversion_is_the_committed_export_of_format_1():
+    assert command("convert", DEFINITIONS).out == (FIXTURES / "export-1.yml").read_text(encoding="utf-8")
     assert len(load(FIXTURES / "export-1.yml")._declared.resources) == 16
 
 
-def test_importing_and_applying_the_conversion_leave_equal_objects(broker, vhost, cli, write, objects_of):
+def test_importing_and_applying_the_conversion_leave_equal_objects(broker, vhost, write, objects_of):
     text = DEFINITIONS.read_text(encoding="utf-8").replace('"shop', f'"{vhost}')
     path = write("definitions.json", text)
     broker.post("definitions", body=json.loads(text))
     imported = objects_of(broker, vhost)
     assert len(imported["bindings"]) == 5
 
-    topology = load(write("secret.yml", cli("convert", path, "--with-secrets").out))
+    topology = load(write("secret.yml", command("convert", path, "--with-secrets").out))
     with Broker(broker.url) as ours:
-        for same in (topology, load(path), load(write("plain.yml", cli("convert", path).out))):
+        for same in (topology, load(path), load(write("plain.yml", command("convert", path).out))):
             assert ours.plan(same).changes == ()
         broker.wipe(vhost)
         ours.apply(ours.plan(topology))
@@ -52,41 +53,41 @@ def test_importing_and_applying_the_conversion_leave_equal_objects(broker, vhost
         ({"description": "beside", "metadata": {"description": "within"}}, {"description": "within"}),
     ],
 )
-def test_vhosts_as_each_version_writes_them(cli, write, row, expected):
-    result = cli("convert", write("d.json", {"vhosts": [{"name": "v", **row}]}))
+def test_vhosts_as_each_version_writes_them(write, row, expected):
+    result = command("convert", write("d.json", {"vhosts": [{"name": "v", **row}]}))
     assert (result.tree["vhosts"], result.err) == ({"v": expected}, "")
 
 
 @pytest.mark.parametrize(("version", "algorithm"), [("3.0.4", "md5"), ("3.6.0", None)])
-def test_an_old_hash_has_the_algorithm_of_its_time(cli, write, version, algorithm):
+def test_an_old_hash_has_the_algorithm_of_its_time(write, version, algorithm):
     path = write(
         "d.json",
         {"rabbit_version": version, "users": [{"name": "u", "password_hash": "abcd", "tags": "a,b"}]},
     )
-    user = cli("convert", path, "--with-secrets").tree["users"]["u"]
+    user = command("convert", path, "--with-secrets").tree["users"]["u"]
     assert (user.get("hashing_algorithm"), user["tags"]) == (algorithm, ["a", "b"])
 
 
-def test_a_file_of_one_vhost_goes_where_it_is_told(cli, write):
+def test_a_file_of_one_vhost_goes_where_it_is_told(write):
     rows = {"queues": [{"name": "q", "arguments": []}]}
-    unnamed = cli("convert", write("a.json", rows))
+    unnamed = command("convert", write("a.json", rows))
     assert unnamed.tree["vhosts"] == {"/": {"queues": {"q": {}}}}
     assert "names no vhost" in unnamed.err
 
     named = write("b.json", {"original_vhost_name": "old", "limits": {"max-queues": 3}, **rows})
     expected = {"limits": {"max-queues": 3}, "queues": {"q": {}}}
-    assert cli("convert", named).tree["vhosts"] == {"old": expected}
-    assert cli("convert", named, "--vhost", "new").tree["vhosts"] == {"new": expected}
+    assert command("convert", named).tree["vhosts"] == {"old": expected}
+    assert command("convert", named, "--vhost", "new").tree["vhosts"] == {"new": expected}
 
 
-def test_vhost_narrows_a_file_of_a_cluster(cli):
-    assert list(cli("convert", DEFINITIONS, "--vhost", "shop").tree["users"]) == ["shop-app"]
-    wrong = cli("convert", DEFINITIONS, "--vhost", "shp")
+def test_vhost_narrows_a_file_of_a_cluster():
+    assert list(command("convert", DEFINITIONS, "--vhost", "shop").tree["users"]) == ["shop-app"]
+    wrong = command("convert", DEFINITIONS, "--vhost", "shp")
     assert (wrong.code, wrong.out) == (64, "")
     assert 'It has "shop"' in wrong.err
 
 
-def test_secrets_become_variables(cli, write):
+def test_secrets_become_variables(write):
     uris = [
         "amqp://u:hunter2@a.example/v",
         "amqp://u:hunter2/@@b.example",
@@ -103,7 +104,7 @@ def test_secrets_become_variables(cli, write):
         ],
     }
     path = write("d.json", rows)
-    result = cli("convert", path)
+    result = command("convert", path)
     assert "hunter2" not in result.out + result.err
     assert len({user["password"] for user in result.tree["users"].values()}) == 3
     assert result.tree["vhosts"]["v"]["parameters"]["federation-upstream"]["up"]["uri"] == [
@@ -139,8 +140,8 @@ FAULTY = """{
 }"""
 
 
-def test_whatever_is_not_carried_over_is_reported_with_its_line(cli, write):
-    result = cli("convert", write("d.json", FAULTY))
+def test_whatever_is_not_carried_over_is_reported_with_its_line(write):
+    result = command("convert", write("d.json", FAULTY))
     assert list(result.tree["vhosts"]["v"]["queues"]) == ["q", "text", "typed"]
     assert result.tree["vhosts"]["v"]["protected_from_deletion"] is True
     expected = {
@@ -163,27 +164,27 @@ def test_whatever_is_not_carried_over_is_reported_with_its_line(cli, write):
         assert words in line
 
 
-def findings(cli, path):
-    return json.loads(cli("lint", path, "--format", "json").out)["diagnostics"]
+def findings(path):
+    return json.loads(command("lint", path, "--format", "json").out)["diagnostics"]
 
 
-def test_lint_names_a_binding_to_nothing_before_and_after_converting(cli, write):
+def test_lint_names_a_binding_to_nothing_before_and_after_converting(write):
     path = write("d.json", FAULTY)
-    for linted in (path, write("t.yml", cli("convert", path).out)):
-        errors = [found for found in findings(cli, linted) if found["severity"] == "error"]
+    for linted in (path, write("t.yml", command("convert", path).out)):
+        errors = [found for found in findings(linted) if found["severity"] == "error"]
         for name, line in (("gone", 15), ("lost", 16)):
             lines = {found["line"] for found in errors if f'"{name}"' in found["message"]}
             assert lines == {line} if linted == path else lines
 
 
-def test_lint_points_into_the_json(cli, write):
+def test_lint_points_into_the_json(write):
     text = DEFINITIONS.read_text(encoding="utf-8").replace("x-weight", "x-mesage-ttl")
-    (found,) = [d for d in findings(cli, write("d.json", text)) if "x-mesage-ttl" in d["message"]]
+    (found,) = [d for d in findings(write("d.json", text)) if "x-mesage-ttl" in d["message"]]
     assert text.splitlines()[found["line"] - 1][found["column"] - 1 :].startswith('"x-mesage-ttl"')
 
 
-def test_graph_takes_definitions(cli):
-    result = cli("graph", DEFINITIONS)
+def test_graph_takes_definitions():
+    result = command("graph", DEFINITIONS)
     assert result.code == 0
     assert "billing" in result.out
 
@@ -209,16 +210,16 @@ def test_json_that_yaml_parsers_refuse_is_read(write):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_file_that_cannot_be_read_says_why(cli, write, content, expected):
-    result = cli("convert", write("d.json", content))
+def test_a_file_that_cannot_be_read_says_why(write, content, expected):
+    result = command("convert", write("d.json", content))
     assert (result.code, result.out) == (1, "")
     assert expected in result.err
 
 
-def test_a_topology_in_json_is_still_a_topology(cli, write):
+def test_a_topology_in_json_is_still_a_topology(write):
     path = write("t.json", {"vhosts": {"v": {"queues": {"q": {"retry": ["1s"]}}}}})
     assert load(path) == load(write("t.yml", "vhosts: {v: {queues: {q: {retry: [1s]}}}}"))
-    assert "load as they are" in cli("convert", path).err
+    assert "load as they are" in command("convert", path).err
 
 
 def test_loading_yaml_imports_no_converter():

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from rabbit_setup import Broker, TopologyError, load
+from tests.support.project import command
 
 ROWS = {"vhosts": [{"name": "v"}], "queues": [{"vhost": "v", "name": "q", "durable": False}]}
 TREE = {"vhosts": {"v": {"queues": {"q": {"durable": False}}}}}
@@ -33,14 +34,14 @@ def manifest(kind, **body):
         {"services": {"mq": {"image": "rabbitmq"}}, "configs": {"definitions": {"content": TEXT}}},
     ],
 )
-def test_definitions_inside_another_file_convert(cli, write, wrapper):
-    result = cli("convert", write("w.yml", yaml.dump(wrapper)))
+def test_definitions_inside_another_file_convert(write, wrapper):
+    result = command("convert", write("w.yml", yaml.dump(wrapper)))
     assert result.tree == TREE
     assert result.err == "" if "kind" in wrapper else "only the definitions inside" in result.err
 
 
-def test_a_fault_inside_a_wrapper_is_placed_within_its_key(cli, write):
-    result = cli(
+def test_a_fault_inside_a_wrapper_is_placed_within_its_key(write):
+    result = command(
         "convert", write("w.yml", yaml.dump(manifest("ConfigMap", data={"d.json": TEXT[:-1] + ",}"})))
     )
     assert (result.code, result.err.partition(" error")[0]) == (1, "w.yml[d.json]:14:2:")
@@ -55,13 +56,13 @@ def test_a_fault_inside_a_wrapper_is_placed_within_its_key(cli, write):
         {"queues": [{"vhost": "v", "name": ".."}]},
     ],
 )
-def test_converting_to_nothing_fails_and_writes_nothing(cli, write, content):
-    result = cli("convert", write("d.json", content), "-o", "t.yml")
+def test_converting_to_nothing_fails_and_writes_nothing(write, content):
+    result = command("convert", write("d.json", content), "-o", "t.yml")
     assert (result.code, Path("t.yml").exists()) == (1, False)
     assert "no object to convert" in result.err
 
 
-def test_a_folder_converts_as_a_broker_imports_it(broker, vhost, cli, write):
+def test_a_folder_converts_as_a_broker_imports_it(broker, vhost, write):
     def rows(number):
         here = {"vhost": vhost, "name": "it"}
         return {
@@ -79,7 +80,7 @@ def test_a_folder_converts_as_a_broker_imports_it(broker, vhost, cli, write):
         write(f"defs/{name}.json", content)
         broker.post("definitions", body=content)
 
-    result = cli("convert", "defs", "--with-secrets")
+    result = command("convert", "defs", "--with-secrets")
     assert result.tree["users"][vhost]["tags"] == broker.get("users", vhost)["tags"] == ["administrator"]
     assert result.tree["vhosts"][vhost].keys() == {"limits", "queues", "policies", "permissions"}
     assert (result.err.count("declared differently"), result.err.count("package.json")) == (2, 1)
@@ -103,27 +104,27 @@ def template(vhost, password):
     "form",
     ["${%s}", "$%s", "{{ %s }}", "{{%s}}", "{{ .Values.%s }}", "$(%s)", "<%%= @%s %%>", "#{%s}#"],
 )
-def test_placeholders_become_variables(cli, write, form):
+def test_placeholders_become_variables(write, form):
     path = write("d.json", template(form % "THE_VHOST", form % "THE_PASSWORD"))
     filled = load(write("filled.json", template("shop", "hunter2")))
-    result = cli("convert", path)
+    result = command("convert", path)
     assert result.tree["users"]["admin"]["password"] == "${THE_PASSWORD}"
     assert result.err.count("note: The placeholder") == len(result.err.splitlines()) == 2
-    assert cli("convert", path, "-o", "folder").code == 0
+    assert command("convert", path, "-o", "folder").code == 0
     for same in (path, write("t.yml", result.out), "folder"):
         assert load(same, variables={"THE_VHOST": "shop", "THE_PASSWORD": "hunter2"}) == filled
         with pytest.raises(TopologyError, match="THE_VHOST is not set"):
             load(same)
 
 
-def test_placeholders_in_the_other_formats(cli, write):
+def test_placeholders_in_the_other_formats(write):
     queue = {
         "apiVersion": "rabbitmq.com/v1beta1",
         "kind": "Queue",
         "spec": {"name": "{{ name }}", "vhost": "v"},
     }
     for content in (queue, {"v": {"queues": {"${name}": {"durable": True}}}}):
-        assert list(cli("convert", write("d.yml", content)).tree["vhosts"]["v"]["queues"]) == ["${name}"]
+        assert list(command("convert", write("d.yml", content)).tree["vhosts"]["v"]["queues"]) == ["${name}"]
 
 
 @pytest.mark.parametrize(
@@ -136,17 +137,17 @@ def test_placeholders_in_the_other_formats(cli, write):
         ("""{"users": [{"name": "u", "password": "{{ pw | default('hunter2') }}"}]}""", "{{ pw | default("),
     ],
 )
-def test_a_placeholder_that_no_variable_can_replace_is_an_error_that_names_it(cli, write, text, named):
-    for command in ("convert", "lint"):
-        result = cli(command, write("d.json.j2", text))
+def test_a_placeholder_that_no_variable_can_replace_is_an_error_that_names_it(write, text, named):
+    for words in ("convert", "lint"):
+        result = command(words, write("d.json.j2", text))
         assert result.code == 1
         assert f'placeholder "{named}' in result.out + result.err
         assert "hunter2" not in result.out + result.err
 
 
 @pytest.mark.parametrize("password", ["${PW:-hunter2}", "a{{hunter2}}b", "$hunter2"])
-def test_a_password_that_looks_like_a_placeholder_stays_secret(cli, write, password):
-    result = cli("convert", write("d.json", {"users": [{"name": "u", "password": password}]}))
+def test_a_password_that_looks_like_a_placeholder_stays_secret(write, password):
+    result = command("convert", write("d.json", {"users": [{"name": "u", "password": password}]}))
     assert result.tree["users"]["u"]["password"] == "${MQ_U_PASSWORD}"
     assert "hunter2" not in result.out + result.err
 
@@ -163,8 +164,8 @@ def test_a_password_that_looks_like_a_placeholder_stays_secret(cli, write, passw
         ({"permissions": [{"vhost": "v", "user": "u", "read": ".*"}]}, "it lacks configure, write"),
     ],
 )
-def test_what_an_import_would_not_take_is_reported(cli, write, rows, words):
-    result = cli("convert", write("d.json", rows))
+def test_what_an_import_would_not_take_is_reported(write, rows, words):
+    result = command("convert", write("d.json", rows))
     assert (result.code, words in result.err) == (0, True)
 
 
@@ -172,6 +173,6 @@ def test_what_an_import_would_not_take_is_reported(cli, write, rows, words):
     ("name", "written"),
     [("__NAME__", "${NAME}"), ("a__B__c", "a__B__c"), ("$SYS.broker", "$SYS.broker"), ("$${X}", "$${X}")],
 )
-def test_names_at_the_edge_of_being_a_placeholder(cli, write, name, written):
-    result = cli("convert", write("d.json", {"queues": [{"vhost": "v", "name": name}]}))
+def test_names_at_the_edge_of_being_a_placeholder(write, name, written):
+    result = command("convert", write("d.json", {"queues": [{"vhost": "v", "name": name}]}))
     assert list(result.tree["vhosts"]["v"]["queues"]) == [written]

@@ -47,11 +47,11 @@ def login_url(broker, user):
     return f"http://{user}:pw@127.0.0.1:{broker.node.http_port}"
 
 
-def test_an_export_reads_as_the_file_was_written_and_plans_empty(each_broker, vhost, cli, write):
+def test_an_export_reads_as_the_file_was_written_and_plans_empty(each_broker, vhost, write):
     text = MEDIA.replace("NAME", vhost).replace("PORT", str(each_broker.node.amqp_port))
     apply(each_broker, write("t.yml", text), PASSWORD="hunter2")
 
-    result = cli("export", "--url", each_broker.url, "--vhost", vhost)
+    result = command("export", "--url", each_broker.url, "--vhost", vhost)
     variables = [f"MQ_{vhost.upper()}_WORKER_PASSWORD", f"MQ_{vhost.upper()}_UP_URI_PASSWORD"]
     for variable in variables:
         text = text.replace("${PASSWORD}", f"${{{variable}}}", 1)
@@ -72,14 +72,14 @@ def test_an_export_reads_as_the_file_was_written_and_plans_empty(each_broker, vh
     assert changes(each_broker.url, write("backup.yml", backup)) == []
 
 
-def test_what_the_broker_or_a_connection_owns_is_left_out(broker, vhost, cli):
+def test_what_the_broker_or_a_connection_owns_is_left_out(broker, vhost):
     broker.put("vhosts", vhost)
     broker.put("queues", vhost, "rabbit-setup.move.q", body={"durable": True})
     with broker.channel(vhost) as channel:
         for name, is_exclusive in (("", False), ("mine", True), ("kept", False)):
             queue = channel.queue_declare(name, durable=True, exclusive=is_exclusive).method.queue
             channel.queue_bind(queue, "amq.topic", "k")
-        result = cli("export", "--url", broker.url, "--vhost", vhost)
+        result = command("export", "--url", broker.url, "--vhost", vhost)
     queues = {"kept": {"bindings": [{"exchange": "amq.topic", "routing_key": "k"}]}}
     assert result.tree == {
         "rabbitmq": broker.release,
@@ -88,7 +88,7 @@ def test_what_the_broker_or_a_connection_owns_is_left_out(broker, vhost, cli):
     assert 'Left out for "guest"' in result.err
 
 
-def test_retired_wait_queues_are_passed_by(broker, vhost, cli, write):
+def test_retired_wait_queues_are_passed_by(broker, vhost, write):
     text = f"vhosts: {{{vhost}: {{queues: {{q: {{type: classic, retry: RETRY}}}}}}}}"
     apply(broker, write("t.yml", text.replace("RETRY", "[1h, 2h]")))
     for wait in ("q.retry.1.1h", "q.retry.2.2h"):
@@ -96,14 +96,14 @@ def test_retired_wait_queues_are_passed_by(broker, vhost, cli, write):
     apply(broker, write("t.yml", text.replace("RETRY", "[3h]")))
     assert broker.ready(vhost, "q.retry.1.1h") == broker.ready(vhost, "q.retry.2.2h") == 1
 
-    result = cli("export", "--url", broker.url, "--vhost", vhost)
+    result = command("export", "--url", broker.url, "--vhost", vhost)
     assert result.tree["vhosts"][vhost] == {
         "default_queue_type": "classic",
         "queues": {"q": {"retry": ["3h"]}},
     }
 
 
-def test_what_no_file_can_say_is_reported_in_the_file_too(broker, vhost, cli, write):
+def test_what_no_file_can_say_is_reported_in_the_file_too(broker, vhost, write):
     broker.put("vhosts", vhost)
     queues = {"..": {}, "text": {"x-quorum-target-group-size": "5"}, "fine": {}}
     broker.post(
@@ -112,7 +112,7 @@ def test_what_no_file_can_say_is_reported_in_the_file_too(broker, vhost, cli, wr
     broker.post("bindings", vhost, "e", "amq.topic", "q", "text")
     broker.put("policies", vhost, "a\nb: c", body={"pattern": "^$", "definition": {"max-length": 1}})
 
-    result = cli("export", "--url", broker.url, "--vhost", vhost)
+    result = command("export", "--url", broker.url, "--vhost", vhost)
     assert result.tree["vhosts"][vhost] == {"default_queue_type": "classic", "queues": {"fine": {}}}
     for what in ('queue ".."', 'queue "text"', 'binding "amq.topic" -> "text"', 'policy "a\\nb: c"'):
         assert f"# The {what}" in result.out
@@ -123,13 +123,13 @@ def test_what_no_file_can_say_is_reported_in_the_file_too(broker, vhost, cli, wr
 @pytest.mark.parametrize(
     ("tag", "unseen"), [("management", "any vhost in which"), ("monitoring", "the inside of")]
 )
-def test_a_team_is_told_what_its_login_could_not_see(broker, vhost, cli, write, tag, unseen):
+def test_a_team_is_told_what_its_login_could_not_see(broker, vhost, write, tag, unseen):
     broker.put("vhosts", vhost)
     broker.put("users", vhost, body={"password": "pw", "tags": tag})
     broker.put("permissions", vhost, vhost, body=FULL)
     broker.put("queues", vhost, "q", body={"durable": True})
 
-    result = cli("export", "--url", login_url(broker, vhost))
+    result = command("export", "--url", login_url(broker, vhost))
     assert result.tree["vhosts"] == {vhost: {"default_queue_type": "classic", "queues": {"q": {}}}}
     for text in (result.out, result.err):
         assert (
@@ -139,30 +139,30 @@ def test_a_team_is_told_what_its_login_could_not_see(broker, vhost, cli, write, 
     assert changes(login_url(broker, vhost), write("t.yml", result.out)) == []
 
 
-def test_a_vhosts_file_does_not_declare_the_administrator_who_made_it(broker, vhost, cli):
+def test_a_vhosts_file_does_not_declare_the_administrator_who_made_it(broker, vhost):
     broker.put("users", vhost, body={"password": "pw", "tags": "administrator"})
     broker.request("PUT", "vhosts", vhost, body={}, login=f"{vhost}:pw")
 
-    own = cli("export", "--url", login_url(broker, vhost), "--vhost", vhost)
+    own = command("export", "--url", login_url(broker, vhost), "--vhost", vhost)
     assert own.tree == {"rabbitmq": broker.release, "vhosts": {vhost: {"default_queue_type": "classic"}}}
     assert f'Left out for "{vhost}"' in own.err
-    assert cli("export", "--url", broker.url, "--vhost", vhost).tree["vhosts"][vhost]["permissions"] == {
+    assert command("export", "--url", broker.url, "--vhost", vhost).tree["vhosts"][vhost]["permissions"] == {
         vhost: FULL
     }
 
 
-def test_a_whole_broker_plans_empty_without_its_stock_account(own_broker, vhost, cli, write):
+def test_a_whole_broker_plans_empty_without_its_stock_account(own_broker, vhost, write):
     own_broker.put("vhosts", vhost)
     own_broker.put("users", vhost, body={"password": "pw", "tags": ""})
-    tree = cli("export", "--url", own_broker.url).tree
+    tree = command("export", "--url", own_broker.url).tree
     assert vhost in tree["users"].keys() & tree["vhosts"].keys()
     assert "guest" not in tree["users"]
     assert "internal_cluster_id" not in tree.get("global_parameters", {})
-    assert cli("export", "--url", own_broker.url, "-o", "out/").code == 0
+    assert command("export", "--url", own_broker.url, "-o", "out/").code == 0
     assert changes(own_broker.url, "out") == []
 
 
-def test_unmanaged_adds_up_with_the_files(broker, vhost, cli, write):
+def test_unmanaged_adds_up_with_the_files(broker, vhost, write):
     files = write(
         "t.yml",
         f"""connections: {{production: {{url: "${{URL}}"}}}}
@@ -188,35 +188,38 @@ vhosts:
         "--vhost",
         vhost,
     )
-    assert "The files lack nothing that the broker has." in cli(*export).err
+    assert "The files lack nothing that the broker has." in command(*export).err
 
     for queue in ("drift", "tmp.1"):
         broker.put("queues", vhost, queue, body={"durable": True, "arguments": {"x-queue-type": "classic"}})
     for queue in ("drift", "tmp.1", "declared"):
         broker.post("bindings", vhost, "e", "amq.topic", "q", queue, body={"routing_key": "#"})
-    result = cli(*export)
+    result = command(*export)
     drift = {"type": "classic", "bindings": [{"exchange": "amq.topic", "routing_key": "#"}]}
     assert result.tree == {"vhosts": {"label": {"queues": {"drift": drift}}}}
     assert "t.yml:7:" in result.err
     assert 'destination: {exchange: amq.topic, routing_key: "#"}' in result.err
     assert changes(broker.url, files, write("drift.yml", result.out)) == []
-    assert "adds to t.yml and cannot replace it" in cli(*export, "-o", files, "--overwrite").err
+    assert "adds to t.yml and cannot replace it" in command(*export, "-o", files, "--overwrite").err
 
 
-def test_a_topology_is_copied_from_3_13_to_4_2(start_broker, broker, vhost, cli, write, objects_of):
+def test_a_topology_is_copied_from_3_13_to_4_2(start_broker, broker, vhost, write, objects_of):
     old = start_broker("shared", "3.13")
     text = MEDIA.replace("NAME", vhost).replace("PORT", str(broker.node.amqp_port))
     try:
         apply(old, write("t.yml", text), PASSWORD="hunter2")
         old.put("policies", vhost, "mirror", body={"pattern": "^legacy", "definition": {"ha-mode": "all"}})
-        assert cli("export", "--url", old.url, "--vhost", vhost, "--with-secrets", "-o", "copy.yml").code == 0
+        assert (
+            command("export", "--url", old.url, "--vhost", vhost, "--with-secrets", "-o", "copy.yml").code
+            == 0
+        )
         old.delete("policies", vhost, "mirror")
         original = objects_of(old, vhost)
     finally:
         old.wipe(vhost)
 
     def errors(*options):
-        found = json.loads(cli("lint", "copy.yml", "--format", "json", *options).out)["diagnostics"]
+        found = json.loads(command("lint", "copy.yml", "--format", "json", *options).out)["diagnostics"]
         return [one["message"] for one in found if one["severity"] == "error"]
 
     assert errors() == []
@@ -224,7 +227,7 @@ def test_a_topology_is_copied_from_3_13_to_4_2(start_broker, broker, vhost, cli,
     assert "ha-mode" in error
 
     overlay = write("4.2.yml", f"vhosts: {{{vhost}: {{policies: {{mirror: null}}}}}}")
-    assert cli("apply", "copy.yml", "--overlay", overlay, "--url", broker.url, "--yes").code == 0
+    assert command("apply", "copy.yml", "--overlay", overlay, "--url", broker.url, "--yes").code == 0
     # The two versions list a vhost differently.
     copy = objects_of(broker, vhost)
     if broker.version >= (4, 3):  # it adds a queue's type, and leaves out an exchange's `internal`
@@ -234,14 +237,14 @@ def test_a_topology_is_copied_from_3_13_to_4_2(start_broker, broker, vhost, cli,
     assert copy | {"vhosts": None} == original | {"vhosts": None}
 
 
-def test_wrong_use_says_the_cure(broker, unique, cli):
-    missing = cli("export", "--url", broker.url, "--vhost", unique)
+def test_wrong_use_says_the_cure(broker, unique):
+    missing = command("export", "--url", broker.url, "--vhost", unique)
     assert (missing.code, missing.out, missing.err) == (
         1,
         "",
         f'error: The broker has no vhost "{unique}".\n',
     )
-    path = cli("export", "--url", broker.url, "out.yml")
+    path = command("export", "--url", broker.url, "out.yml")
     assert path.code == 64
     assert "use -o" in path.err
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from rabbit_setup import load
+from tests.support.project import command
 
 OPERATOR = Path(__file__).parent / "fixtures" / "operator.yml"
 
@@ -24,8 +25,8 @@ def partition(order):
     return {"type": "stream", "bindings": [binding]}
 
 
-def test_every_kind_has_the_operators_defaults(cli):
-    result = cli("convert", OPERATOR)
+def test_every_kind_has_the_operators_defaults():
+    result = command("convert", OPERATOR)
     assert "warning" not in result.err
     assert "example-only" not in result.out + result.err
     assert result.tree["users"] == {
@@ -82,20 +83,22 @@ def test_every_kind_has_the_operators_defaults(cli):
     }
 
 
-def test_with_secrets_takes_them_from_the_manifests(cli):
-    assert cli("convert", OPERATOR, "--with-secrets").tree["users"]["shop-app"]["password"] == "example-only"
+def test_with_secrets_takes_them_from_the_manifests():
+    assert (
+        command("convert", OPERATOR, "--with-secrets").tree["users"]["shop-app"]["password"] == "example-only"
+    )
 
 
-def test_a_folder_of_manifests_and_a_list_give_the_same(cli, write, tmp_path):
+def test_a_folder_of_manifests_and_a_list_give_the_same(write, tmp_path):
     manifests = list(yaml.safe_load_all(OPERATOR.read_bytes()))
     (tmp_path / "k8s").mkdir()
     for number, one in enumerate(manifests):
         write(f"k8s/{number}.yaml", "---\n" + yaml.safe_dump(one) + "---\n")
     listed = write("list.json", {"apiVersion": "v1", "kind": "List", "items": manifests})
-    assert cli("convert", "k8s").out == cli("convert", listed).out == cli("convert", OPERATOR).out
+    assert command("convert", "k8s").out == command("convert", listed).out == command("convert", OPERATOR).out
 
 
-def test_clusters_stay_apart(cli, write):
+def test_clusters_stay_apart(write):
     manifests = [
         manifest(kind, cluster, **spec)
         for cluster in ("eu", "us")
@@ -103,7 +106,7 @@ def test_clusters_stay_apart(cli, write):
     ]
     path = write("m.yml", yaml.safe_dump_all(manifests))
 
-    result = cli("convert", path)
+    result = command("convert", path)
     keys = load(write("t.yml", result.out))._declared.resources
     assert {(key.connection, key.kind, key.name) for key in keys if key.kind in ("queue", "user")} == {
         ("eu", "queue", "eu"),
@@ -113,11 +116,11 @@ def test_clusters_stay_apart(cli, write):
     }
     assert "MQ_EU_S_SRC_URI" in result.err
     assert "MQ_US_S_SRC_URI" in result.err
-    assert cli("convert", path, "--connection", "us").tree["vhosts"]["/"]["queues"] == {"us": {}}
-    assert 'They are for "eu", "us"' in cli("convert", path, "--connection", "asia").err
+    assert command("convert", path, "--connection", "us").tree["vhosts"]["/"]["queues"] == {"us": {}}
+    assert 'They are for "eu", "us"' in command("convert", path, "--connection", "asia").err
 
 
-def test_what_has_no_counterpart_is_reported(cli, write):
+def test_what_has_no_counterpart_is_reported(write):
     manifests = [
         manifest("Queue", name="q", deletionPolicy="retain"),
         manifest("SchemaReplication"),
@@ -130,7 +133,7 @@ def test_what_has_no_counterpart_is_reported(cli, write):
         },
         {"apiVersion": "other.example/v1", "kind": "Queue", "metadata": {"name": "theirs"}},
     ]
-    result = cli("convert", write("m.yml", "\n---\n".join(map(json.dumps, manifests))))
+    result = command("convert", write("m.yml", "\n---\n".join(map(json.dumps, manifests))))
     expected = {
         1: "deletionPolicy",
         3: "SchemaReplication",
@@ -144,18 +147,18 @@ def test_what_has_no_counterpart_is_reported(cli, write):
     assert "hunter2" not in result.out + result.err
 
 
-def test_a_hash_in_a_secret_is_sha512(cli, write):
+def test_a_hash_in_a_secret_is_sha512(write):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
     secret["stringData"] = {"username": "u", "password": "ignored", "passwordHash": "abcd"}
     path = write(
         "m.yml", yaml.safe_dump_all([secret, manifest("User", importCredentialsSecret={"name": "s"})])
     )
-    users = cli("convert", path, "--with-secrets").tree["users"]
+    users = command("convert", path, "--with-secrets").tree["users"]
     assert users == {"u": {"password_hash": "abcd", "hashing_algorithm": "sha512"}}
 
 
-def test_a_few_bytes_cannot_ask_for_endless_partitions(cli, write):
-    result = cli(
+def test_a_few_bytes_cannot_ask_for_endless_partitions(write):
+    result = command(
         "convert", write("m.yml", yaml.safe_dump(manifest("SuperStream", name="m", partitions=10**9)))
     )
     assert "more than 10,000 partitions" in result.err

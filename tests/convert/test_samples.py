@@ -8,6 +8,7 @@ from urllib.error import HTTPError
 import pytest
 
 from rabbit_setup import Broker, load
+from tests.support.project import command
 
 FOLDER = os.environ.get("RABBIT_SETUP_TEST_SAMPLES")
 
@@ -19,9 +20,9 @@ def samples(pattern):
 
 
 @samples("*/*")
-def test_it_converts_or_loads(cli, write, path):
+def test_it_converts_or_loads(write, path):
     if path.parent.name != "rabbit-setup":
-        result = cli("convert", path, "-o", "t.yml")
+        result = command("convert", path, "-o", "t.yml")
         if path.name.endswith("amq-names.json"):
             assert "no object to convert" in result.err
             assert all("the broker's own" in line for line in result.err.splitlines()[:-1])
@@ -57,7 +58,7 @@ def confined(definitions, prefix):
 
 
 @samples("definitions/*")
-def test_importing_and_applying_leave_equal_objects(broker, vhost, cli, write, objects_of, path):
+def test_importing_and_applying_leave_equal_objects(broker, vhost, write, objects_of, path):
     definitions = confined(json.loads(path.read_bytes()), vhost)
     try:
         broker.post("definitions", body=definitions)
@@ -65,7 +66,7 @@ def test_importing_and_applying_leave_equal_objects(broker, vhost, cli, write, o
         pytest.skip(f"RabbitMQ 4.2 refuses it: {error.__notes__[0][:200]}")
     imported = objects_of(broker, vhost)
 
-    topology = load(write("t.yml", cli("convert", write("d.json", definitions), "--with-secrets").out))
+    topology = load(write("t.yml", command("convert", write("d.json", definitions), "--with-secrets").out))
     with Broker(broker.url) as ours:
         assert ours.plan(topology).changes == ()
         broker.wipe(vhost)

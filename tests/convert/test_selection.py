@@ -5,12 +5,13 @@ from celery import Celery
 
 from rabbit_setup import Broker, load
 from tests.convert.test_export import apply, changes
+from tests.support.project import command
 
 UUID = "0b5c1f0e-8a53-3c7e-9d55-2f6f4e1a7b90"
 RANDOM = "MRBv9sqISkuCiPfOYfpo4g"
 
 
-def test_queues_of_one_process_are_left_out_and_reported(broker, vhost, cli, write):
+def test_queues_of_one_process_are_left_out_and_reported(broker, vhost, write):
     broker.put("vhosts", vhost)
     lasting = ["celery", "logins.anonymous.failed", f"orders.{UUID}", "rpc.reply-audit"]
     short = [f"spring.gen-{RANDOM}", f"orders.anonymous.{RANDOM}", f"rpc.reply-shop-{UUID}"]
@@ -24,7 +25,7 @@ def test_queues_of_one_process_are_left_out_and_reported(broker, vhost, cli, wri
         for queue in (mailbox.get_queue("celery@host"), mailbox.reply_queue, events, app.backend.binding):
             queue(connection.default_channel).declare()
         assert len(broker.get("queues", vhost)) == 11
-        result = cli("export", "--url", broker.url, "--vhost", vhost)
+        result = command("export", "--url", broker.url, "--vhost", vhost)
         with Broker(broker.url) as ours:
             assert "# Left out 3 queues, since Celery" in ours.export(vhost=vhost)
 
@@ -34,7 +35,7 @@ def test_queues_of_one_process_are_left_out_and_reported(broker, vhost, cli, wri
     assert changes(broker.url, write("e.yml", result.out)) == []
 
 
-def test_excluding_and_marking(broker, vhost, cli, write):
+def test_excluding_and_marking(broker, vhost, write):
     bound = [{"exchange": "tmp.in"}, {"exchange": "jobs"}]
     queues = {
         "tmp.work": {"retry": ["1s"], "bindings": bound},
@@ -54,7 +55,7 @@ def test_excluding_and_marking(broker, vhost, cli, write):
         "--declared-by-app",
         "jobs",
     ]
-    result = cli("export", "--url", broker.url, "--vhost", vhost, *options)
+    result = command("export", "--url", broker.url, "--vhost", vhost, *options)
     exported = yaml.safe_load(result.out)["vhosts"][vhost]
     assert exported["exchanges"] == {"jobs": {"declared_by": "app", "type": "direct"}}
     assert {name: (q.get("declared_by"), q["retry"]) for name, q in exported["queues"].items()} == {
@@ -67,7 +68,9 @@ def test_excluding_and_marking(broker, vhost, cli, write):
     path = write("e.yml", result.out)
     assert changes(broker.url, path) == []
 
-    rest = cli("export", "--url", broker.url, "--vhost", vhost, "--unmanaged", path, "--exclude", "tmp.work")
+    rest = command(
+        "export", "--url", broker.url, "--vhost", vhost, "--unmanaged", path, "--exclude", "tmp.work"
+    )
     assert list(yaml.safe_load(rest.out)["vhosts"][vhost]) == ["exchanges"]
     assert "warning" not in rest.err
     with Broker(broker.url) as ours:

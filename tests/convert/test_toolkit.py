@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from rabbit_setup import Broker, load
+from tests.support.project import command
 
 TOOLKIT = Path(__file__).parent / "fixtures" / "toolkit.yml"
 
@@ -58,20 +59,20 @@ def run_the_toolkit(broker, vhost):
         broker.post("bindings", vhost, "e", exchange, "q", queue, body=body)
 
 
-def test_the_conversion_is_the_very_objects_that_the_toolkit_makes(broker, vhost, cli, write):
+def test_the_conversion_is_the_very_objects_that_the_toolkit_makes(broker, vhost, write):
     if broker.version >= (4, 3):
         pytest.skip("The toolkit's file has a transient queue, which 4.3 refuses.")
     run_the_toolkit(broker, vhost)
-    result = cli("convert", TOOLKIT, "--vhost", vhost)
+    result = command("convert", TOOLKIT, "--vhost", vhost)
     assert result.err == ""
     with Broker(broker.url) as ours:
         plan = ours.plan(load(write("t.yml", result.out)))
     assert (plan.changes, plan.unmanaged) == ((), ())
 
 
-def test_with_dl_for_the_vhost_brings_unroutable_and_a_queue_may_opt_out(cli, write):
+def test_with_dl_for_the_vhost_brings_unroutable_and_a_queue_may_opt_out(write):
     text = "'%2f': {parameters: {with_dl: true}, exchanges: ~, queues: {a: ~, b: {with_dl: false}}}"
-    vhost = cli("convert", write("t.yml", text)).tree["vhosts"]["/"]
+    vhost = command("convert", write("t.yml", text)).tree["vhosts"]["/"]
     assert list(vhost["exchanges"]) == ["dl", "unroutable"]
     assert list(vhost["queues"]) == ["a", "a_dl", "b", "unroutable"]
 
@@ -87,15 +88,15 @@ def test_with_dl_for_the_vhost_brings_unroutable_and_a_queue_may_opt_out(cli, wr
         ("'false'", True, True),
     ],
 )
-def test_switches_are_read_as_php_reads_them(cli, write, value, is_on, warns):
-    result = cli("convert", write("t.yml", f"v: {{queues: {{q: {{with_dl: {value}}}}}}}"))
+def test_switches_are_read_as_php_reads_them(write, value, is_on, warns):
+    result = command("convert", write("t.yml", f"v: {{queues: {{q: {{with_dl: {value}}}}}}}"))
     assert ("q_dl" in result.tree["vhosts"]["v"]["queues"], "reads this with_dl as true" in result.err) == (
         is_on,
         warns,
     )
 
 
-def test_what_the_toolkit_ignores_or_replaces_is_reported(cli, write):
+def test_what_the_toolkit_ignores_or_replaces_is_reported(write):
     text = """v:
   queues:
     q:
@@ -111,6 +112,6 @@ def test_what_the_toolkit_ignores_or_replaces_is_reported(cli, write):
     slow: {retries: [soon]}
 second: {queues: {}}
 """
-    result = cli("convert", write("t.yml", text))
+    result = command("convert", write("t.yml", text))
     assert list(result.tree["vhosts"]) == ["v"]
     assert [int(line.split(":")[1]) for line in result.err.splitlines()] == [5, 6, 8, 9, 10, 12, 13, 14]

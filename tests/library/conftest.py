@@ -1,29 +1,28 @@
 import asyncio
 import socket
-from functools import partial
 
 import pytest
 
 from rabbit_setup import AsyncWorker, Worker
-from tests.support import runtime
+from tests.library.cable import Cable
 
 
 @pytest.fixture
-def deploy(broker, vhost, tmp_path):
-    return partial(runtime.deploy, broker, vhost, tmp_path)
+def deploy(project):
+    return project.deploy
 
 
 @pytest.fixture
-def deploy_on_each(each_broker, vhost, tmp_path):
-    return partial(runtime.deploy, each_broker, vhost, tmp_path)
+def deploy_on_each(each_project):
+    return each_project.deploy
 
 
 @pytest.fixture
 def cable_to():
     cables = []
 
-    def cable_to(site):
-        cables.append(runtime.Cable(site))
+    def cable_to(project):
+        cables.append(Cable(project))
         return cables[-1]
 
     yield cable_to

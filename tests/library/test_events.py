@@ -139,7 +139,7 @@ def test_mistakes_show_at_the_sender(dead_url):
 
 
 def test_each_type_has_its_own_policy(deploy):
-    site, calls = deploy({"q": {"retry": ["50ms", "60ms", "70ms"]}}), []
+    project, calls = deploy({"q": {"retry": ["50ms", "60ms", "70ms"]}}), []
     handlers = Dispatcher()
 
     def fail(event, message):
@@ -149,23 +149,23 @@ def test_each_type_has_its_own_policy(deploy):
     handlers.on(Versioned, retry_on=(KeyError,), max_attempts=2)(fail)
     handlers.on(Everything)(fail)
     handlers.on(NoUpgrade, stop_on=(KeyError,))(fail)
-    with Publisher(site.url, timeout=60) as publisher:
+    with Publisher(project.app_url, timeout=60) as publisher:
         publisher.send(FULL)
         publisher.publish("in", "q", {}, type="Other")
         publisher.send(Versioned(1))
-        Worker(site.url, "q", handlers, max_messages=4, time_limit=120).run()
+        Worker(project.app_url, "q", handlers, max_messages=4, time_limit=120).run()
         publisher.send(NoUpgrade())
         with pytest.raises(WorkerError):
-            Worker(site.url, "q", handlers, time_limit=120).run()
+            Worker(project.app_url, "q", handlers, time_limit=120).run()
 
     assert calls == [(Everything, 1), (Versioned, 1), (Versioned, 2), (NoUpgrade, 1)]
-    parked = [properties for _, properties, _ in site.take("q.error", 3)]
+    parked = [properties for _, properties, _ in project.take("q.error", 3)]
     assert [properties.type for properties in parked] == ["all.kinds", "Other", "Versioned"]
     assert 'has the type "Other"' in parked[1].headers["rabbit-setup-exception-text"]
 
 
 def test_async_and_in_an_envelope(deploy):
-    site, received = deploy({"q": {"error_queue": True}}), []
+    project, received = deploy({"q": {"error_queue": True}}), []
     handlers = Dispatcher()
 
     @handlers.on(Everything)
@@ -173,9 +173,9 @@ def test_async_and_in_an_envelope(deploy):
         received.append(event)
 
     async def main():
-        async with AsyncPublisher(site.url, timeout=60, envelope=True) as publisher:
+        async with AsyncPublisher(project.app_url, timeout=60, envelope=True) as publisher:
             await publisher.send(FULL)
-        await AsyncWorker(site.url, "q", handlers, max_messages=1, time_limit=120).run()
+        await AsyncWorker(project.app_url, "q", handlers, max_messages=1, time_limit=120).run()
 
     asyncio.run(main())
     assert received == [FULL]

@@ -9,8 +9,8 @@ from aiosmtpd.controller import Controller
 from rabbit_setup import Broker, load
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support.brokers import eventually
-from tests.support.commands import ROOT
-from tests.support.runtime import Site, python
+from tests.support.commands import ROOT, python
+from tests.support.project import Project
 
 EXAMPLES = ROOT / "examples" / "runtime"
 OUTPUT = {
@@ -65,7 +65,7 @@ def test_the_retry_demo(apply_as, broker, vhost, tmp_path):
     lines = run(tmp_path, EXAMPLES / "retry_demo.py", apply_as(ROOT / "examples" / "first.yml", "media"))
     broken = [line.split(": ")[2].split()[0] for line in lines if "Message broken" in line]
     assert broken == ["retried", "retried", "retried", "parked"]
-    [(_, parked, _)] = Site(broker, vhost).take("thumbnails.error", 1)
+    [(_, parked, _)] = Project(tmp_path, broker, vhost).take("thumbnails.error", 1)
     assert parked.message_id == "broken"
 
 
@@ -106,8 +106,10 @@ class Mailbox(list):
 
 
 def test_an_outage_sends_two_mails(deploy, cable_to, tmp_path):
-    site = deploy({"q": {"bindings": [{"exchange": "orders", "routing_key": "receipt.new"}]}}, {"orders": {}})
-    cable, mailbox = cable_to(site), Mailbox()
+    project = deploy(
+        {"q": {"bindings": [{"exchange": "orders", "routing_key": "receipt.new"}]}}, {"orders": {}}
+    )
+    cable, mailbox = cable_to(project), Mailbox()
     smtp = Controller(mailbox, hostname="127.0.0.1", port=next(free_ports()), ready_timeout=60)
     smtp.start()
     cable.cut()
@@ -123,4 +125,4 @@ def test_an_outage_sends_two_mails(deploy, cable_to, tmp_path):
     finally:
         smtp.stop()
     assert mailbox == ["RabbitMQ is not taking messages", "RabbitMQ is back; 50 messages fell back"]
-    assert len(site.take("q")) == 50
+    assert len(project.take("q")) == 50

@@ -3,19 +3,23 @@
 import itertools
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from rabbit_setup import Park, Publisher, Worker
+from tests.library.workers import running
 from tests.support.brokers import eventually
+from tests.support.commands import lines_of, python
 from tests.support.messaging import bodies
-from tests.support.runtime import deploy, lines_of, python, running
+from tests.support.project import Project, command
 
 PUBLISHER = """
-import itertools, os, sys, time
+import itertools, logging, os, sys, time
 from rabbit_setup import Publisher
 
+logging.basicConfig(level="INFO", format="%(asctime)s publisher %(message)s")
+logging.getLogger("pika").setLevel("CRITICAL")
 publisher = Publisher(sys.argv[1], spool=sys.argv[2], timeout=2)
 for number in itertools.count(int(sys.argv[3])):
     status = publisher.publish("in", "q", number).status
@@ -23,8 +27,12 @@ for number in itertools.count(int(sys.argv[3])):
     time.sleep(0.05)
 """
 WORKER = """
-import os, sys
+import logging, os, sys
 from rabbit_setup import Retry, Worker
+
+logging.basicConfig(level="INFO", format="%(asctime)s worker %(message)s")
+logging.getLogger("pika").setLevel("CRITICAL")
+logging.root.handlers[0].addFilter(lambda record: getattr(record, "outcome", "") not in ("retried", "parked"))
 
 def handle(message):
     number = message.json()
@@ -36,23 +44,61 @@ Worker(sys.argv[1], "q", handle, concurrency=2, timeout=2).run()
 """
 
 
+@contextmanager
+def evidence_on_failure(project, spool):
+    """Print where the messages are. The processes' own logs are in the captured stderr."""
+    try:
+        yield
+    except BaseException:
+        print("The spool:", command("spool", "list", spool).text, sep="\n")
+        print("The broker's log:", project.broker.log_tail(), sep="\n")
+        if project.broker.node.is_running():
+            for queue in project.broker.get("queues", project.vhost):
+                print(
+                    {
+                        key: queue.get(key)
+                        for key in ("name", "state", "messages", "messages_dlx", "consumers")
+                    }
+                )
+        raise
+
+
 @pytest.mark.long
 def test_no_fault_loses_a_message_or_miscounts_an_attempt(each_own_broker, vhost, tmp_path):
     broker = each_own_broker
     queue = {"retry": ["100ms", "200ms"], "arguments": {"x-delivery-limit": 1_000}}
-    site = deploy(broker, vhost, tmp_path, {"q": queue})
+    project = Project(tmp_path, broker, vhost).deploy({"q": queue})
     time.sleep(2)  # a quorum queue that is younger may not survive a kill
     published, handled, spool = tmp_path / "published", tmp_path / "handled", tmp_path / "spool"
     first_numbers = itertools.count(step=1_000_000)
 
+    processes = {}
+
+    def wait(what, probe):
+        def has_happened():
+            ended = {
+                name: code for name, process in processes.items() if (code := process.poll()) is not None
+            }
+            assert not ended, f"exit codes {ended} while waiting for {what}"
+            return probe()
+
+        print(time.strftime("%X"), "waiting for", what)
+        eventually(has_happened, 120)
+
+    def kill(name):
+        process = processes.pop(name)
+        assert process.poll() is None, f"the {name} has ended by itself"
+        process.kill()
+        process.wait()
+
     def wait_for(status, count=10):
         before = len(lines_of(published))
-        eventually(lambda: sum(status in line for line in lines_of(published)[before:]) >= count, 120)
+        wait(status, lambda: sum(status in line for line in lines_of(published)[before:]) >= count)
 
     def wait_until_all_flows():
         wait_for("confirmed")
         before = len(lines_of(handled))
-        eventually(lambda: len(lines_of(handled)) > before + 10, 120)
+        wait("the worker", lambda: len(lines_of(handled)) > before + 10)
 
     def attempts():
         seen = defaultdict(set)
@@ -64,56 +110,65 @@ def test_no_fault_loses_a_message_or_miscounts_an_attempt(each_own_broker, vhost
     def set_memory_limit(fraction):
         broker.ctl("set_vm_memory_high_watermark", fraction)
 
-    with ExitStack() as stack:
+    with broker.prompt_forwarder(), evidence_on_failure(project, spool), ExitStack() as stack:
 
         def start(log, *arguments):
             return stack.enter_context(python("-c", *arguments, stdout=stack.enter_context(log.open("a"))))
 
-        def start_publisher():
-            return start(published, PUBLISHER, site.url, spool, next(first_numbers))
+        def start_both():
+            processes["publisher"] = start(published, PUBLISHER, project.app_url, spool, next(first_numbers))
+            processes["worker"] = start(handled, WORKER, project.app_url)
 
-        publisher, worker = start_publisher(), start(handled, WORKER, site.url)
-        for harm, heal in [
-            (broker.freeze, broker.thaw),
-            (lambda: set_memory_limit("0.0000001"), lambda: set_memory_limit("0.6")),
-            (broker.stop, broker.start),
-            (broker.kill, broker.start),
+        start_both()
+        for fault, harm, heal in [
+            ("freeze", broker.freeze, broker.thaw),
+            ("alarm", lambda: set_memory_limit("0.0000001"), lambda: set_memory_limit("0.6")),
+            ("stop", broker.stop, broker.start),
+            ("kill", broker.kill, broker.start),
         ]:
             wait_until_all_flows()
+            print(time.strftime("%X"), "fault:", fault)
             harm()
             try:
                 wait_for("spooled")
             finally:
                 heal()
         wait_until_all_flows()
-        for process in (publisher, worker):
-            assert process.poll() is None
-            process.kill()
-        publisher, worker = start_publisher(), start(handled, WORKER, site.url)
+        kill("publisher")
+        kill("worker")
+        start_both()
         wait_until_all_flows()
-        publisher.kill()
-        publisher.wait()
-        with Publisher(site.url, spool=spool, timeout=60) as last:
+        kill("publisher")
+        with Publisher(project.app_url, spool=spool, timeout=60) as last:
             last.drain()
 
         expected = {
             n: set([1, 2, 3][: n % 4 + 1]) for n in (int(line.split()[0]) for line in lines_of(published))
         }
-        eventually(lambda: (seen := attempts()) and all(seen[n] >= expected[n] for n in expected), 300, 0.5)
-        parked = []
-        always_failing = {number for number in expected if number % 4 == 3}
-        eventually(
-            lambda: parked.extend(site.take("q.error")) or always_failing <= set(map(int, bodies(parked)))
-        )
+        parked, unfinished = [], {}
 
-    seen = attempts()
-    assert {number: seen[number] for number in expected} == expected
-    assert {(int(body) % 4, p.headers["rabbit-setup-failures"]) for _, p, body in parked} == {(3, 3)}
+        def is_finished():
+            parked.extend(project.take("q.error"))
+            seen, done = attempts(), set(map(int, bodies(parked)))
+            unfinished.clear()
+            unfinished.update(
+                {n: seen[n] for n in expected if expected[n] - seen[n] or (n % 4 == 3 and n not in done)}
+            )
+            return not unfinished
+
+        try:
+            wait("every attempt, and the parking of those that always fail", is_finished)
+        finally:
+            print("Unfinished, with the attempts seen:", unfinished)
+
+        seen = attempts()
+        assert {number: seen[number] for number in expected if seen[number] != expected[number]} == {}
+        assert {(int(body) % 4, p.headers["rabbit-setup-failures"]) for _, p, body in parked} == {(3, 3)}
 
 
 def test_under_an_alarm_a_worker_starts_and_acks_and_a_failure_waits_its_turn(own_broker, vhost, tmp_path):
-    site, seen = deploy(own_broker, vhost, tmp_path, {"q": {"error_queue": True}}), []
-    site.publish("q", [b"good", b"bad"])
+    project, seen = Project(tmp_path, own_broker, vhost).deploy({"q": {"error_queue": True}}), []
+    project.publish("in", "q", [b"good", b"bad"])
 
     def handle(message):
         seen.append(message.body)
@@ -123,7 +178,7 @@ def test_under_an_alarm_a_worker_starts_and_acks_and_a_failure_waits_its_turn(ow
     own_broker.ctl("set_vm_memory_high_watermark", "0.0000001")
     try:
         eventually(lambda: own_broker.request("GET", "nodes")[0].get("mem_alarm"))
-        with running(Worker(site.url, "q", handle, prefetch=1, max_messages=2, timeout=3)) as ended:
+        with running(Worker(project.app_url, "q", handle, prefetch=1, max_messages=2, timeout=3)) as ended:
             eventually(lambda: b"bad" in seen)
             time.sleep(4)
             assert not ended.done()
@@ -131,5 +186,5 @@ def test_under_an_alarm_a_worker_starts_and_acks_and_a_failure_waits_its_turn(ow
             assert ended.result(120) == "max_messages"
     finally:
         own_broker.ctl("set_vm_memory_high_watermark", "0.6")
-    assert bodies(site.take("q.error", 1)) == [b"bad"]
-    assert site.ready("q") == 0
+    assert bodies(project.take("q.error", 1)) == [b"bad"]
+    assert project.ready("q") == 0

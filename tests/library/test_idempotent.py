@@ -15,7 +15,7 @@ from rabbit_setup import AsyncWorker, Chain, Idempotent, Publisher, Retry, Worke
 from rabbit_setup._sandbox.install import conda_prefix
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support.brokers import eventually
-from tests.support.runtime import python
+from tests.support.commands import python
 
 QUEUE = {"retry": ["50ms"], "arguments": {"x-delivery-limit": 1_000}}
 TABLES = [
@@ -86,8 +86,8 @@ def database(request, tmp_path, unique):
     return Database(psycopg, f"{address} dbname={unique}")
 
 
-def publish_twice(site, queue, count):
-    with Publisher(site.url, timeout=60) as publisher:
+def publish_twice(project, queue, count):
+    with Publisher(project.app_url, timeout=60) as publisher:
         for number in sorted([*range(count)] * 2):
             publisher.publish("in", queue, number, message_id=str(number))
 
@@ -119,23 +119,23 @@ Worker(url, "q", handle, processors=[outside, once], retry_on=(driver.Operationa
 
 
 def test_each_effect_is_committed_once_despite_duplicates_and_kills(deploy, database):
-    site = deploy({"q": QUEUE})
-    publish_twice(site, "q", 100)
-    arguments = ["-c", WORKER, site.url, database.driver.__name__, database.address]
+    project = deploy({"q": QUEUE})
+    publish_twice(project, "q", 100)
+    arguments = ["-c", WORKER, project.app_url, database.driver.__name__, database.address]
     for _ in range(2):
         with python(*arguments, "before commit") as one, python(*arguments, "after commit") as other:
             assert [one.wait(120), other.wait(120)] == [-signal.SIGKILL] * 2
     with python(*arguments, "never") as last:
-        eventually(lambda: len(database.effects()) >= 100 and site.ready("q") == 0)
+        eventually(lambda: len(database.effects()) >= 100 and project.ready("q") == 0)
         last.terminate()
         assert last.wait(60) == 0
     assert database.effects() == list(range(100))
-    assert site.ready("q.error") == 0
+    assert project.ready("q.error") == 0
 
 
 def test_async_and_a_failure_leaves_no_key_behind(deploy, database):
-    site, failed = deploy({"q": QUEUE}), set()
-    publish_twice(site, "q", 5)
+    project, failed = deploy({"q": QUEUE}), set()
+    publish_twice(project, "q", 5)
     is_async = database.driver is psycopg
     once = Idempotent(
         partial(psycopg.AsyncConnection.connect, database.address) if is_async else database.connect
@@ -149,27 +149,27 @@ def test_async_and_a_failure_leaves_no_key_behind(deploy, database):
             raise Retry
 
     worker = AsyncWorker(
-        site.url, "q", handle, processors=[once], concurrency=4, max_messages=15, time_limit=120
+        project.app_url, "q", handle, processors=[once], concurrency=4, max_messages=15, time_limit=120
     )
     assert asyncio.run(worker.run()) == "max_messages"
     assert database.effects() == list(range(5))
-    assert site.ready("q.error") == 0
+    assert project.ready("q.error") == 0
 
 
 def test_a_connection_that_cannot_roll_back_stops_the_worker(deploy, database):
-    site = deploy({"q": QUEUE})
-    publish_twice(site, "q", 1)
+    project = deploy({"q": QUEUE})
+    publish_twice(project, "q", 1)
     autocommit = {"autocommit": True} if database.driver is psycopg else {"isolation_level": None}
     once = Idempotent(partial(database.connect, **autocommit))
     with pytest.raises(WorkerError, match="autocommit off"):
-        Worker(site.url, "q", pytest.fail, processors=[once], time_limit=120).run()
+        Worker(project.app_url, "q", pytest.fail, processors=[once], time_limit=120).run()
     assert database.execute("SELECT * FROM rabbit_setup_handled") == []
 
 
 def test_a_transaction_that_the_handler_spoils_is_not_acked_as_done(deploy, database):
     """After an error, PostgreSQL answers a commit by rolling back, and reports success."""
-    site, once = deploy({"q": QUEUE}), Idempotent(database.connect)
-    with Publisher(site.url, timeout=60) as publisher:
+    project, once = deploy({"q": QUEUE}), Idempotent(database.connect)
+    with Publisher(project.app_url, timeout=60) as publisher:
         publisher.publish_many("in", "q", [1, 2, 3])
 
     def handle(message):
@@ -180,30 +180,30 @@ def test_a_transaction_that_the_handler_spoils_is_not_acked_as_done(deploy, data
         elif message.json() == 2:
             once.connection.rollback()
 
-    Worker(site.url, "q", handle, processors=[once], max_messages=3, time_limit=120).run()
+    Worker(project.app_url, "q", handle, processors=[once], max_messages=3, time_limit=120).run()
     done, parked = ([3], [b"1", b"2"]) if database.driver is psycopg else ([1, 3], [b"2"])
     assert database.effects() == done
-    assert [body for _, _, body in site.take("q.error", len(parked))] == parked
+    assert [body for _, _, body in project.take("q.error", len(parked))] == parked
 
 
 def test_no_key_or_another_constraint_is_no_duplicate(deploy, tmp_path):
-    site, database = deploy({"q": QUEUE}), Database(sqlite3, tmp_path / "database")
+    project, database = deploy({"q": QUEUE}), Database(sqlite3, tmp_path / "database")
     database.execute("CREATE TABLE wrong (message_key TEXT PRIMARY KEY, other TEXT NOT NULL)")
-    site.publish("q", [b""])
-    site.publish("q", [b""], message_id="m")
+    project.publish("in", "q", [b""])
+    project.publish("in", "q", [b""], message_id="m")
     once = Idempotent(database.connect, table="wrong")
-    Worker(site.url, "q", pytest.fail, processors=[once], max_messages=2, time_limit=120).run()
-    causes = [p.headers["rabbit-setup-exception"] for _, p, _ in site.take("q.error", 2)]
+    Worker(project.app_url, "q", pytest.fail, processors=[once], max_messages=2, time_limit=120).run()
+    causes = [p.headers["rabbit-setup-exception"] for _, p, _ in project.take("q.error", 2)]
     assert causes == ["Park", "sqlite3.IntegrityError"]
 
 
 def test_a_duplicate_step_still_passes_its_job_on(deploy, tmp_path):
     """The first delivery may have been killed between its commit and its publish."""
-    site, database, calls = deploy({"a": QUEUE, "b": QUEUE}), Database(sqlite3, tmp_path / "database"), []
-    publish_twice(site, "a", 1)
+    project, database, calls = deploy({"a": QUEUE, "b": QUEUE}), Database(sqlite3, tmp_path / "database"), []
+    publish_twice(project, "a", 1)
     chain = Chain(dict.fromkeys("ab", lambda message: calls.append(message.queue)))
     options = {"processors": [Idempotent(database.connect)], "max_messages": 2, "time_limit": 120}
-    Worker(site.url, "a", chain, **options).run()
-    eventually(lambda: site.ready("b") == 2)
-    Worker(site.url, "b", chain, **options).run()
+    Worker(project.app_url, "a", chain, **options).run()
+    eventually(lambda: project.ready("b") == 2)
+    Worker(project.app_url, "b", chain, **options).run()
     assert calls == ["a", "b"]

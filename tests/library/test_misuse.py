@@ -8,8 +8,8 @@ from types import MappingProxyType
 import pytest
 
 from rabbit_setup import Chain, Dispatcher, Event, Message, Publisher, RabbitSetupError, Worker, log_handled
-from rabbit_setup._cli import run
 from rabbit_setup._library.publishing.spool import Spool
+from tests.support.project import command
 
 
 def test_a_logged_traceback_has_no_password(caplog):
@@ -23,11 +23,12 @@ def test_a_logged_traceback_has_no_password(caplog):
     assert password not in caplog.text
 
 
-def test_a_module_that_fails_to_load_prints_no_password(tmp_path, monkeypatch, capsys, dead_url):
+def test_a_module_that_fails_to_load_prints_no_password(tmp_path, monkeypatch, dead_url):
     (tmp_path / "bad_dsn.py").write_text("raise ValueError('bad postgresql://app:hunter2@db/media')")
     monkeypatch.syspath_prepend(tmp_path)
-    assert run(["work", "bad_dsn:handle", "--queue", "q", "--amqp-url", dead_url]) == 1
-    errors = capsys.readouterr().err
+    result = command("work", "bad_dsn:handle", "--queue", "q", "--amqp-url", dead_url)
+    assert result.code == 1
+    errors = result.err
     assert "@db/media" in errors
     assert "hunter2" not in errors
 

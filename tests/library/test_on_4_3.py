@@ -6,16 +6,18 @@ from contextlib import suppress
 import pytest
 
 from rabbit_setup import Park, Worker, WorkerError
+from tests.library.workers import running
 from tests.support.brokers import eventually
 from tests.support.project import allow
-from tests.support.runtime import running
 
 pytestmark = pytest.mark.usefixtures("needs_4_3")
 
 
 def test_a_handler_that_outlasts_the_consumer_timeout_ends_in_the_error_queue(deploy):
-    site = deploy({"q": {"retry": ["1s"], "arguments": {"x-consumer-timeout": 1000, "x-delivery-limit": 2}}})
-    site.publish("q", [b"slow", b"quick"])
+    project = deploy(
+        {"q": {"retry": ["1s"], "arguments": {"x-consumer-timeout": 1000, "x-delivery-limit": 2}}}
+    )
+    project.publish("in", "q", [b"slow", b"quick"])
     seen = []
 
     def handle(message):
@@ -23,27 +25,27 @@ def test_a_handler_that_outlasts_the_consumer_timeout_ends_in_the_error_queue(de
         if message.body == b"slow":
             time.sleep(7)
 
-    with running(Worker(site.url, "q", handle)):
-        [(_, parked, body)] = site.take("q.error", 1)
+    with running(Worker(project.app_url, "q", handle)):
+        [(_, parked, body)] = project.take("q.error", 1)
     assert (body, parked.headers["rabbit-setup-exception"]) == (b"slow", "ConsumerTimeout")
     assert [attempt for body, attempt in seen if body == b"slow"] == [1, 2]
     assert (b"quick", 1) in seen
-    assert site.ready("q") == 0
+    assert project.ready("q") == 0
 
 
 def test_a_worker_that_may_not_see_its_error_queue_is_gone_loses_nothing(deploy):
-    site, seen = deploy({"q": {"error_queue": True}}), []
-    site.broker.delete("queues", site.vhost, "q.error")
-    site.publish("q", [b"kept"])
+    project, seen = deploy({"q": {"error_queue": True}}), []
+    project.broker.delete("queues", project.vhost, "q.error")
+    project.publish("in", "q", [b"kept"])
 
     def handle(message):
         seen.append(message.body)
         raise Park
 
     with suppress(WorkerError):
-        Worker(site.url, "q", handle, time_limit=2).run()
+        Worker(project.app_url, "q", handle, time_limit=2).run()
     assert set(seen) == {b"kept"}
-    assert [body for _, _, body in site.take("q", 1)] == [b"kept"]
+    assert [body for _, _, body in project.take("q", 1)] == [b"kept"]
 
 
 def test_delayed_messages_show_as_waiting_and_count_as_held(project):

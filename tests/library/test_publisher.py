@@ -19,15 +19,15 @@ FULL = {"type": "classic", "arguments": {"x-max-length": 0, "x-overflow": "rejec
 
 
 def test_what_a_consumer_receives(deploy):
-    site = deploy({"q": {}})
-    with Publisher(site.url, timeout=60, name=site.vhost) as publisher:
+    project = deploy({"q": {}})
+    with Publisher(project.app_url, timeout=60, name=project.vhost) as publisher:
         receipts = [publisher.publish("in", "q", body) for body in (b"\xff", "é", {"é": [1]})]
         options = {"message_id": "m", "type": "t", "priority": 3, "correlation_id": "c", "reply_to": "r"}
         publisher.publish("in", "q", b"", headers={"n": 1.5}, expiration=90.5, **options)
-        shown = eventually(lambda: site.broker.get("vhosts", site.vhost, "connections"))
-        assert shown[0]["client_properties"]["connection_name"] == site.vhost
+        shown = eventually(lambda: project.broker.get("vhosts", project.vhost, "connections"))
+        assert shown[0]["client_properties"]["connection_name"] == project.vhost
 
-    *plain, (_, full, _) = site.take("q")
+    *plain, (_, full, _) = project.take("q")
     assert [(p.content_type, body) for _, p, body in plain] == [
         ("application/octet-stream", b"\xff"),
         ("text/plain", "é".encode()),
@@ -43,17 +43,17 @@ def test_what_a_consumer_receives(deploy):
 
 
 def test_the_envelope(deploy):
-    site = deploy({"q": {}})
-    with Publisher(site.url, timeout=60, envelope=True) as publisher:
+    project = deploy({"q": {}})
+    with Publisher(project.app_url, timeout=60, envelope=True) as publisher:
         publisher.publish("in", "q", {"id": 1})
-    [document] = map(json.loads, bodies(site.take("q")))
+    [document] = map(json.loads, bodies(project.take("q")))
     assert datetime.fromisoformat(document["headers"].pop("date")).tzinfo
     assert document == {"headers": {"exchange": "in", "routingkey": "q"}, "body": {"id": 1}}
 
 
 def test_what_waiting_cannot_cure_raises_and_spares_other_messages(deploy, tmp_path):
-    site = deploy({"q": {}}, {"gone": {}})
-    site.broker.delete("exchanges", site.vhost, "gone")
+    project = deploy({"q": {}}, {"gone": {}})
+    project.broker.delete("exchanges", project.vhost, "gone")
     refused = {
         "unroutable": ("in", "nowhere", b""),
         "missing-exchange": ("gone", "q", b""),
@@ -61,23 +61,23 @@ def test_what_waiting_cannot_cure_raises_and_spares_other_messages(deploy, tmp_p
         "too-large": ("in", "q", bytes(17 * 2**20)),
         "invalid": ("in", "q", {1, 2}),
     }
-    with Publisher(site.url, spool=tmp_path, timeout=60) as publisher, ThreadPoolExecutor(4) as pool:
+    with Publisher(project.app_url, spool=tmp_path, timeout=60) as publisher, ThreadPoolExecutor(4) as pool:
         others = [pool.submit(publisher.publish, "in", "q", body) for body in numbered(400)]
         for reason, arguments in refused.items():
             with pytest.raises(PublishError) as failure:
                 publisher.publish(*arguments)
             assert failure.value.reason == reason
         assert {other.result().status for other in others} == {"confirmed"}
-    assert set(bodies(site.take("q"))) == set(numbered(400))
+    assert set(bodies(project.take("q"))) == set(numbered(400))
 
 
 def test_publish_many_keeps_the_order_and_accounts_for_each_body(deploy):
-    site = deploy({"q": {"type": "quorum"}})
-    with Publisher(site.url, timeout=60) as publisher:
+    project = deploy({"q": {"type": "quorum"}})
+    with Publisher(project.app_url, timeout=60) as publisher:
         receipts = publisher.publish_many("in", "q", iter(numbered(1_200)))
         with pytest.raises(PublishError, match="not bytes, text or JSON") as failure:
             publisher.publish_many("in", "q", [b"a", float("nan"), b"b"])
-    taken = site.take("q")
+    taken = project.take("q")
     assert bodies(taken) == [*numbered(1_200), b"a", b"b"]
     assert [r.message_id for r in receipts] == [p.message_id for _, p, _ in taken[:1_200]]
     assert [r and r.status for r in failure.value.receipts] == ["confirmed", None, "confirmed"]
@@ -85,23 +85,23 @@ def test_publish_many_keeps_the_order_and_accounts_for_each_body(deploy):
 
 def test_a_nack_is_resent_a_few_times_and_is_no_outage(deploy):
     also_full = [{"exchange": "in", "routing_key": ["full", "sibling"]}]
-    site = deploy({"full": FULL, "sibling": {"bindings": also_full}, "q": {}})
+    project = deploy({"full": FULL, "sibling": {"bindings": also_full}, "q": {}})
     notices = []
-    with Publisher(site.url, timeout=60, on_fallback=notices.append) as publisher:
+    with Publisher(project.app_url, timeout=60, on_fallback=notices.append) as publisher:
         with pytest.raises(PublishError) as failure:
             publisher.publish("in", "full", b"")
         assert publisher.publish("in", "q", b"").status == "confirmed"
     assert failure.value.reason == "nacked"
-    copies = site.take("sibling")
+    copies = project.take("sibling")
     assert len(copies) == 4
     assert len({(p.message_id, p.timestamp) for _, p, _ in copies}) == 1
     assert notices == []
 
 
 def test_the_standby_takes_over_with_one_notice_at_each_end(deploy, cable_to):
-    site = deploy({"q": {}})
-    cable, notices = cable_to(site), []
-    with Publisher([cable.url, site.url], timeout=60, on_fallback=notices.append) as publisher:
+    project = deploy({"q": {}})
+    cable, notices = cable_to(project), []
+    with Publisher([cable.url, project.app_url], timeout=60, on_fallback=notices.append) as publisher:
         publisher.publish("in", "q", b"0")
         cable.cut()
         assert {publisher.publish("in", "q", body).status for body in numbered(20, start=1)} == {"confirmed"}
@@ -111,12 +111,12 @@ def test_the_standby_takes_over_with_one_notice_at_each_end(deploy, cable_to):
     assert (began.ended, began.count, ended.count) == (None, 1, 20)
     assert ended.ended >= ended.began == began.began
     assert "secret" not in began.reason
-    assert bodies(site.take("q")) == numbered(21)
+    assert bodies(project.take("q")) == numbered(21)
 
 
 def test_with_no_spool_an_outage_raises_and_the_next_call_after_it_works(deploy, cable_to):
-    site = deploy({"q": {}})
-    cable = cable_to(site)
+    project = deploy({"q": {}})
+    cable = cable_to(project)
     cable.cut()
     with Publisher(cable.url, timeout=60) as publisher:
         for _ in range(3):
@@ -161,15 +161,15 @@ print(sorted(heavy & sys.modules.keys()))
 
 
 def test_a_forked_child_publishes_and_no_heavy_library_is_loaded(deploy, tmp_path):
-    site = deploy({"q": {}})
-    command = [sys.executable, "-c", FORKING, site.url, tmp_path]
+    project = deploy({"q": {}})
+    command = [sys.executable, "-c", FORKING, project.app_url, tmp_path]
     assert subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout == "[]\n"
-    assert bodies(site.take("q")) == [b"before", b"child", b"after"]
+    assert bodies(project.take("q")) == [b"before", b"child", b"after"]
 
 
 def test_the_async_publisher_falls_back_and_awaits_its_notices(deploy, cable_to, tmp_path):
-    site = deploy({"q": {}})
-    cable, counts = cable_to(site), []
+    project = deploy({"q": {}})
+    cable, counts = cable_to(project), []
 
     async def notify(outage):
         await asyncio.sleep(0)
@@ -186,14 +186,14 @@ def test_the_async_publisher_falls_back_and_awaits_its_notices(deploy, cable_to,
 
     assert asyncio.run(main()) == ["confirmed"] * 100 + ["spooled"] * 5
     assert counts == [5, 5]
-    assert bodies(site.take("q")) == numbered(105)
+    assert bodies(project.take("q")) == numbered(105)
 
 
 def test_one_async_call_that_fails_or_is_cancelled_does_not_touch_those_beside_it(deploy):
-    site = deploy({"q": {}})
+    project = deploy({"q": {}})
 
     async def main():
-        async with AsyncPublisher(site.url, timeout=60) as publisher:
+        async with AsyncPublisher(project.app_url, timeout=60) as publisher:
             calls = [asyncio.create_task(publisher.publish("in", key, b"")) for key in ("q", "nowhere", "q")]
             await asyncio.sleep(0)
             calls[0].cancel()

@@ -22,10 +22,10 @@ from rabbit_setup import (
     Worker,
 )
 from rabbit_setup._library import tracing
-from tests.support import runtime
+from tests.library.workers import running
 from tests.support.brokers import eventually
 from tests.support.messaging import bodies, numbered
-from tests.support.runtime import running
+from tests.support.project import Project
 
 
 @dataclass
@@ -34,14 +34,14 @@ class Ping(Event, exchange="in", routing_key="q"):
 
 
 def test_a_batch_keeps_each_messages_address_id_and_order(deploy):
-    site = deploy(
+    project = deploy(
         {"q": {"bindings": [{"exchange": x, "routing_key": "q"} for x in ("in", "b")]}, "r": {}}, {"b": {}}
     )
     rows = [
         Publication("b" if n % 300 == 0 else "in", "q", str(n), message_id=f"m{n}", headers={"n": n})
         for n in range(1_000)
     ]
-    with Publisher(site.url, timeout=60) as publisher:
+    with Publisher(project.app_url, timeout=60) as publisher:
         assert [r.message_id for r in publisher.publish_batch(rows)] == [f"m{n}" for n in range(1_000)]
         publisher.send(Ping(1), routing_key="r")
         with pytest.raises(PublishError) as failure:
@@ -51,15 +51,18 @@ def test_a_batch_keeps_each_messages_address_id_and_order(deploy):
         with pytest.raises(UsageError, match="takes Publication"):
             publisher.publish_batch([("in", "q", b"")])
     assert [receipt and receipt.message_id for receipt in failure.value.receipts] == [None, "p"]
-    taken = site.take("q")
+    taken = project.take("q")
     assert bodies(taken) == numbered(1_000)
     assert (taken[7][1].message_id, taken[7][1].headers) == ("m7", {"n": 7})
-    assert [(p.type, body) for _, p, body in site.take("r")] == [("Ping", b'{"n":1}'), ("Ping", b'{"n":2}')]
+    assert [(p.type, body) for _, p, body in project.take("r")] == [
+        ("Ping", b'{"n":1}'),
+        ("Ping", b'{"n":2}'),
+    ]
 
 
 def test_a_url_function_is_asked_before_each_connection(deploy, cable_to, caplog):
-    site, seen, password = deploy({"q": {"error_queue": True}}), [], "secret"
-    cable = cable_to(site)
+    project, seen, password = deploy({"q": {"error_queue": True}}), [], "secret"
+    cable = cable_to(project)
 
     def url():
         if password is None:
@@ -72,7 +75,7 @@ def test_a_url_function_is_asked_before_each_connection(deploy, cable_to, caplog
         password = None
         cable.cut()
         eventually(lambda: "The URL function raised LookupError" in caplog.text)
-        site.broker.put("users", site.vhost, body={"password": "rotated", "tags": ""})
+        project.broker.put("users", project.vhost, body={"password": "rotated", "tags": ""})
         password = "rotated"
         cable.mend()
         eventually(lambda: publisher.health().connected)
@@ -88,9 +91,9 @@ def test_a_url_function_may_not_change_the_vhost(dead_url):
 
 
 def test_health_through_an_alarm(own_broker, vhost, tmp_path):
-    site = runtime.deploy(own_broker, vhost, tmp_path, {"q": {"error_queue": True}})
-    worker = Worker(site.url, "q", lambda _: None)
-    with Publisher(site.url, spool=tmp_path, timeout=2) as publisher:
+    project = Project(tmp_path, own_broker, vhost).deploy({"q": {"error_queue": True}})
+    worker = Worker(project.app_url, "q", lambda _: None)
+    with Publisher(project.app_url, spool=tmp_path, timeout=2) as publisher:
         eventually(lambda: publisher.health() == Health(connected=True, spool_depth=0))
         own_broker.ctl("set_vm_memory_high_watermark", "0.0000001")
         try:
@@ -105,7 +108,7 @@ def test_health_through_an_alarm(own_broker, vhost, tmp_path):
 
 
 def test_one_trace_runs_through_the_spool_a_retry_and_a_chain(deploy, dead_url, tmp_path, monkeypatch):
-    site = deploy({"q": {"retry": ["50ms"]}, "next": {"error_queue": True}})
+    project = deploy({"q": {"retry": ["50ms"]}, "next": {"error_queue": True}})
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     monkeypatch.setattr(tracing, "_tracer", provider.get_tracer("rabbit_setup"))
@@ -117,7 +120,7 @@ def test_one_trace_runs_through_the_spool_a_retry_and_a_chain(deploy, dead_url, 
             )
 
     async def serve():
-        async with AsyncPublisher(f"{dead_url}/{site.vhost}", spool=tmp_path, tracing=True) as publisher:
+        async with AsyncPublisher(f"{dead_url}/{project.vhost}", spool=tmp_path, tracing=True) as publisher:
             await asyncio.gather(request(publisher, "one"), request(publisher, "two"))
 
     def first(message):
@@ -126,9 +129,9 @@ def test_one_trace_runs_through_the_spool_a_retry_and_a_chain(deploy, dead_url, 
             raise Retry("at postgres://app:hunter2@db")
 
     asyncio.run(serve())
-    with Publisher(site.url, spool=tmp_path, timeout=60):
+    with Publisher(project.app_url, spool=tmp_path, timeout=60):
         chain = Chain({"q": first, "next": lambda _: None})
-        Worker(site.url, chain.queues, chain, tracing=True, max_messages=6, time_limit=60).run()
+        Worker(project.app_url, chain.queues, chain, tracing=True, max_messages=6, time_limit=60).run()
 
     spans = exporter.get_finished_spans()
     roots = [span for span in spans if span.name in ("one", "two")]

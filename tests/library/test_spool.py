@@ -10,8 +10,8 @@ from rabbit_setup._library.publishing.draining import MAX_NACKS
 from rabbit_setup._library.publishing.spool import Spool, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import FILE_NAME
 from tests.support.brokers import eventually
+from tests.support.commands import lines_of, python
 from tests.support.messaging import bodies, numbered
-from tests.support.runtime import lines_of, python
 
 
 def sql(folder, statement, *values):
@@ -20,10 +20,10 @@ def sql(folder, statement, *values):
 
 
 def test_it_drains_in_order_in_the_background(deploy, cable_to, tmp_path):
-    site = deploy(
+    project = deploy(
         {"q": {"bindings": [{"exchange": x, "routing_key": "q"} for x in "ab"]}}, {"a": {}, "b": {}}
     )
-    cable, notices = cable_to(site), []
+    cable, notices = cable_to(project), []
     cable.cut()
     with Publisher(cable.url, spool=tmp_path, timeout=60, on_fallback=notices.append) as publisher:
         receipts = [publisher.publish("ab"[n % 2], "q", str(n), headers={"n": n}) for n in range(10)]
@@ -34,7 +34,7 @@ def test_it_drains_in_order_in_the_background(deploy, cable_to, tmp_path):
             publisher.drain()
         cable.mend()
         eventually(lambda: len(notices) == 2)
-    taken = site.take("q")
+    taken = project.take("q")
     assert bodies(taken) == numbered(510)
     assert [p.message_id for _, p, _ in taken] == [receipt.message_id for receipt in receipts]
     assert taken[3][1].headers == {"n": 3}
@@ -43,29 +43,29 @@ def test_it_drains_in_order_in_the_background(deploy, cable_to, tmp_path):
 
 
 def test_a_refused_login_spools_and_an_entry_drains_only_to_its_vhost(deploy, tmp_path):
-    site = deploy({"q": {}})
-    for url in (site.url + "-other", site.url.replace(":secret@", ":wrong@")):
+    project = deploy({"q": {}})
+    for url in (project.app_url + "-other", project.app_url.replace(":secret@", ":wrong@")):
         with Publisher(url, spool=tmp_path, timeout=60) as publisher:
             assert publisher.publish("in", "q", url.rpartition("/")[2]).status == "spooled"
-    with Publisher(site.url, spool=tmp_path, timeout=60):
-        assert bodies(site.take("q", 1)) == [site.vhost.encode()]
-    assert sql(tmp_path, "SELECT vhost FROM entries") == [(f"{site.vhost}-other",)]
+    with Publisher(project.app_url, spool=tmp_path, timeout=60):
+        assert bodies(project.take("q", 1)) == [project.vhost.encode()]
+    assert sql(tmp_path, "SELECT vhost FROM entries") == [(f"{project.vhost}-other",)]
 
 
 def test_refused_entries_are_set_aside_and_block_nothing(deploy, dead_url, tmp_path, caplog):
     full = {"type": "classic", "arguments": {"x-max-length": 0, "x-overflow": "reject-publish"}}
-    site = deploy({"q": {}, "full": full})
-    with Publisher(f"{dead_url}/{site.vhost}", spool=tmp_path) as publisher:
+    project = deploy({"q": {}, "full": full})
+    with Publisher(f"{dead_url}/{project.vhost}", spool=tmp_path) as publisher:
         for exchange, key in [("in", "nowhere"), ("forbidden", "q"), ("in", "full"), ("in", "q")]:
             publisher.publish(exchange, key, key)
 
-    with Publisher(site.url, spool=tmp_path, timeout=60) as publisher:
+    with Publisher(project.app_url, spool=tmp_path, timeout=60) as publisher:
         assert publisher.drain() == 1
         assert Spool(tmp_path).depth() == (1, 2)
         for _ in range(MAX_NACKS):
             publisher.drain()
 
-    assert bodies(site.take("q")) == [b"q"]
+    assert bodies(project.take("q")) == [b"q"]
     unroutable, forbidden, nacked = (row[0] for row in sql(tmp_path, "SELECT refusal FROM entries"))
     assert "No queue is bound" in unroutable
     assert "ACCESS_REFUSED" in forbidden
@@ -74,18 +74,18 @@ def test_refused_entries_are_set_aside_and_block_nothing(deploy, dead_url, tmp_p
 
 
 def test_a_full_spool_raises_and_discards_nothing(deploy, dead_url, tmp_path):
-    site = deploy({"q": {}})
+    project = deploy({"q": {}})
     accepted = []
-    with Publisher(f"{dead_url}/{site.vhost}", spool=tmp_path, spool_limit=100_000) as publisher:
+    with Publisher(f"{dead_url}/{project.vhost}", spool=tmp_path, spool_limit=100_000) as publisher:
         with pytest.raises(PublishError, match="is full") as failure:
             for number in range(100):
                 accepted.append(publisher.publish("in", "q", bytes([number]) * 5_000).message_id)
         assert failure.value.reason == "spool"
     assert 10 < len(accepted) < 20
     assert (tmp_path / FILE_NAME).stat().st_size <= 100_000
-    with Publisher(site.url, spool=tmp_path, spool_limit=100_000, timeout=60) as publisher:
+    with Publisher(project.app_url, spool=tmp_path, spool_limit=100_000, timeout=60) as publisher:
         assert publisher.drain() == len(accepted)
-    assert [p.message_id for _, p, _ in site.take("q")] == accepted
+    assert [p.message_id for _, p, _ in project.take("q")] == accepted
 
 
 SPOOLING = """
@@ -101,23 +101,23 @@ for number in itertools.count():
 
 
 def test_killed_processes_that_share_a_spool_lose_nothing(deploy, dead_url, tmp_path):
-    site, spool = deploy({"q": {}}), tmp_path / "spool"
+    project, spool = deploy({"q": {}}), tmp_path / "spool"
     logs = [tmp_path / name for name in "abc"]
     with ExitStack() as stack:
         for log in logs:
             output = stack.enter_context(log.open("w"))
             stack.enter_context(
-                python("-c", SPOOLING, f"{dead_url}/{site.vhost}", spool, log.name, stdout=output)
+                python("-c", SPOOLING, f"{dead_url}/{project.vhost}", spool, log.name, stdout=output)
             )
         eventually(lambda: all(len(lines_of(log)) >= 30 for log in logs), timeout=120)
 
     with (
-        Publisher(site.url, spool=spool, timeout=60) as one,
-        Publisher(site.url, spool=spool, timeout=60) as two,
+        Publisher(project.app_url, spool=spool, timeout=60) as one,
+        Publisher(project.app_url, spool=spool, timeout=60) as two,
     ):
         count = one.drain() + two.drain()
 
-    received = [body.decode() for body in bodies(site.take("q"))]
+    received = [body.decode() for body in bodies(project.take("q"))]
     assert len(received) == len(set(received)) == count
     for log in logs:
         accepted = lines_of(log)
@@ -133,12 +133,12 @@ def test_the_turn_of_a_killed_drainer_lapses(tmp_path):
 
 
 def test_a_spool_of_format_1_drains(deploy, tmp_path):
-    site = deploy({"q": {}})
+    project = deploy({"q": {}})
     shutil.copy(Path(__file__).with_name("fixtures") / "spool-1.sqlite3", tmp_path / FILE_NAME)
-    sql(tmp_path, "UPDATE entries SET vhost = ?", site.vhost)
-    with Publisher(site.url, spool=tmp_path, timeout=60) as publisher:
+    sql(tmp_path, "UPDATE entries SET vhost = ?", project.vhost)
+    with Publisher(project.app_url, spool=tmp_path, timeout=60) as publisher:
         assert publisher.drain() == 1
-    [(_, properties, body)] = site.take("q")
+    [(_, properties, body)] = project.take("q")
     assert (properties.message_id, properties.headers, body) == ("first", {"n": 1}, b'{"id":42}')
 
 
@@ -168,12 +168,12 @@ def test_whether_an_entry_is_offered_again_does_not_depend_on_the_words(tmp_path
 def test_what_an_earlier_release_set_aside_is_offered_again_if_curable(
     deploy, tmp_path, refusal, nacks, sent
 ):
-    site = deploy({"q": {}})
+    project = deploy({"q": {}})
     shutil.copy(Path(__file__).with_name("fixtures") / "spool-1.sqlite3", tmp_path / FILE_NAME)
-    sql(tmp_path, "UPDATE entries SET vhost = ?, refusal = ?, nacks = ?", site.vhost, refusal, nacks)
-    with Publisher(site.url, spool=tmp_path, timeout=60) as publisher:
+    sql(tmp_path, "UPDATE entries SET vhost = ?, refusal = ?, nacks = ?", project.vhost, refusal, nacks)
+    with Publisher(project.app_url, spool=tmp_path, timeout=60) as publisher:
         assert publisher.drain() == sent
-    assert len(site.take("q")) == sent
+    assert len(project.take("q")) == sent
 
 
 def test_a_spool_that_cannot_be_used_is_named_at_once_and_left_alone(tmp_path, dead_url):

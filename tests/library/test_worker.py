@@ -21,9 +21,9 @@ from rabbit_setup import (
     after_each,
     log_handled,
 )
+from tests.library.workers import running
 from tests.support.brokers import eventually
-from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, fill, numbered, take_raw_properties
-from tests.support.runtime import running
+from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, numbered, take_raw_properties
 
 LADDER = {"retry": ["50ms", "60ms", "70ms"]}
 PARKING = {"error_queue": True}
@@ -47,18 +47,22 @@ def outcomes(caplog):
 
 
 def test_three_steps_give_four_deliveries_and_one_parked_message(deploy_on_each, work, caplog):
-    site, seen = deploy_on_each({"q": LADDER}), []
-    site.publish("q", [b"x"], message_id="m", expiration="600000", user_id="guest", headers={"CC": ["other"]})
+    project, seen = deploy_on_each({"q": LADDER}), []
+    project.publish(
+        "in", "q", [b"x"], message_id="m", expiration="600000", user_id="guest", headers={"CC": ["other"]}
+    )
 
-    assert work(site.url, "q", raising(TimeoutError("too slow"), seen), max_messages=4) == "max_messages"
+    assert (
+        work(project.app_url, "q", raising(TimeoutError("too slow"), seen), max_messages=4) == "max_messages"
+    )
 
     assert [(m.attempt, m.id, m.exchange, m.routing_key) for m in seen] == [
         (n, "m", "in", "q") for n in (1, 2, 3, 4)
     ]
     # RabbitMQ 4.3 does not tell this user whether there is a fourth step.
-    last = "parked" if site.broker.version < (4, 3) else "retried"
+    last = "parked" if project.broker.version < (4, 3) else "retried"
     assert outcomes(caplog) == ["retried", "retried", "retried", last]
-    [(method, parked, body)] = site.take("q.error", 1)
+    [(method, parked, body)] = project.take("q.error", 1)
     assert (method.routing_key, body, parked.delivery_mode) == ("q", b"x", 2)
     assert (parked.expiration, parked.user_id) == (None, None)
     counters = ("x-delivery-count", "x-acquired-count")
@@ -76,13 +80,13 @@ def test_three_steps_give_four_deliveries_and_one_parked_message(deploy_on_each,
         "rabbit-setup-user-id": "guest",
         "rabbit-setup-cc": ["other"],
     }
-    assert site.ready("q") == 0
+    assert project.ready("q") == 0
 
 
 def test_a_retry_is_not_seen_by_a_queue_on_the_same_fanout(deploy_on_each):
     on_fanout = {"bindings": [{"exchange": "pictures"}], **LADDER}
-    site = deploy_on_each({"resize": on_fanout, "dedupe": on_fanout}, {"pictures": {"type": "fanout"}})
-    site.broker.publish(site.vhost, "pictures", "new", [b"x"])
+    project = deploy_on_each({"resize": on_fanout, "dedupe": on_fanout}, {"pictures": {"type": "fanout"}})
+    project.broker.publish(project.vhost, "pictures", "new", [b"x"])
     attempts = []
 
     def resize(message):
@@ -90,45 +94,47 @@ def test_a_retry_is_not_seen_by_a_queue_on_the_same_fanout(deploy_on_each):
         if message.attempt == 1:
             raise Retry
 
-    Worker(site.url, "resize", resize, max_messages=2, time_limit=120).run()
+    Worker(project.app_url, "resize", resize, max_messages=2, time_limit=120).run()
 
     assert attempts == [1, 2]
-    assert [site.ready(queue) for queue in ("resize", "resize.error", "dedupe")] == [0, 0, 1]
+    assert [project.ready(queue) for queue in ("resize", "resize.error", "dedupe")] == [0, 0, 1]
 
 
 @pytest.mark.parametrize("turns", ["RWRW", "WRRW", "RRWR"])
 def test_a_worker_and_a_consumer_that_only_rejects_count_together(deploy_on_each, turns):
-    site, seen = deploy_on_each({"q": LADDER}), []
-    site.publish("q", [b"x"])
+    project, seen = deploy_on_each({"q": LADDER}), []
+    project.publish("in", "q", [b"x"])
     for turn in turns:
         if turn == "W":
-            Worker(site.url, "q", raising(Retry(), seen), max_messages=1, time_limit=120).run()
+            Worker(project.app_url, "q", raising(Retry(), seen), max_messages=1, time_limit=120).run()
         else:
-            with site.broker.channel(site.vhost) as channel:
+            with project.broker.channel(project.vhost) as channel:
                 method = eventually(lambda: channel.basic_get("q")[0])
                 channel.basic_reject(method.delivery_tag, requeue=False)
     assert [m.attempt for m in seen] == [n for n, turn in enumerate(turns, 1) if turn == "W"]
     assert {m.exchange for m in seen} == {"in"}
-    assert bodies(site.take("q.error", 1)) == [b"x"]
+    assert bodies(project.take("q.error", 1)) == [b"x"]
 
 
 def test_odd_headers_survive_a_retry_unchanged(deploy_on_each, monkeypatch):
-    site, seen = deploy_on_each({"q": {"retry": ["50ms"]}}), []
-    with site.broker.channel(site.vhost) as channel:
+    project, seen = deploy_on_each({"q": {"retry": ["50ms"]}}), []
+    with project.broker.channel(project.vhost) as channel:
         channel.basic_publish("in", "q", b"", OddProperties())
 
-    Worker(site.url, "q", raising(Retry("caf\udce9" * 5_000), seen), max_messages=2, time_limit=120).run()
+    Worker(
+        project.app_url, "q", raising(Retry("caf\udce9" * 5_000), seen), max_messages=2, time_limit=120
+    ).run()
 
     assert (seen[1].headers["double"], seen[1].headers["latin-1"]) == (0.3, b"caf\xe9")
-    eventually(lambda: site.ready("q.error"))
-    raw = take_raw_properties(site.broker, site.vhost, "q.error", monkeypatch)
+    eventually(lambda: project.ready("q.error"))
+    raw = take_raw_properties(project.broker, project.vhost, "q.error", monkeypatch)
     assert [field for field in ODD_FIELDS if field not in raw] == []
     assert len(raw) < 7_000
 
 
 def test_other_failures_are_parked_at_once(deploy, work):
-    site = deploy({"q": LADDER})
-    site.publish("q", [b"park", b"bug", b"{", b"limited", b"{}"])
+    project = deploy({"q": LADDER})
+    project.publish("in", "q", [b"park", b"bug", b"{", b"limited", b"{}"])
 
     def handle(message):
         errors = {
@@ -140,39 +146,39 @@ def test_other_failures_are_parked_at_once(deploy, work):
             raise errors[message.body]
         message.json()
 
-    work(site.url, "q", handle, max_attempts=1, max_messages=5)
+    work(project.app_url, "q", handle, max_attempts=1, max_messages=5)
 
-    parked = [p.headers for _, p, _ in site.take("q.error", 4)]
+    parked = [p.headers for _, p, _ in project.take("q.error", 4)]
     names = [headers["rabbit-setup-exception"] for headers in parked]
     assert names == ["Park", f"{__name__}.DatabaseGone", "Park", "Retry"]
     assert "hunter2" not in parked[1]["rabbit-setup-exception-text"]
-    assert site.ready("q") == 0
+    assert project.ready("q") == 0
 
 
 @pytest.mark.parametrize("error", [Stop("enough"), DatabaseGone("enough")])
 def test_stop_requeues_and_ends_the_worker(deploy, work, error):
-    site, seen = deploy({"q": LADDER}), []
-    site.publish("q", numbered(3))
+    project, seen = deploy({"q": LADDER}), []
+    project.publish("in", "q", numbered(3))
     with pytest.raises(WorkerError, match="enough") as failure:
-        work(site.url, "q", raising(error, seen), stop_on=(DatabaseGone,))
+        work(project.app_url, "q", raising(error, seen), stop_on=(DatabaseGone,))
     assert failure.value.__cause__ is error
     assert len(seen) == 1
-    work(site.url, "q", seen.append, max_messages=3)
+    work(project.app_url, "q", seen.append, max_messages=3)
     assert sorted((m.body, m.attempt) for m in seen[1:]) == [(body, 1) for body in numbered(3)]
 
 
 def test_a_copy_that_is_too_large_goes_without_its_traceback_and_then_not_at_all(deploy):
-    site = deploy({"q": PARKING})
-    site.publish("q", [b"tight"], headers={"padding": "x" * 128_500})
-    site.publish("q", [b"too tight"], headers={"padding": "x" * 130_500})
+    project = deploy({"q": PARKING})
+    project.publish("in", "q", [b"tight"], headers={"padding": "x" * 128_500})
+    project.publish("in", "q", [b"too tight"], headers={"padding": "x" * 130_500})
 
     with pytest.raises(WorkerError, match="copy was refused"):
-        Worker(site.url, "q", raising(Park("y" * 3_000)), time_limit=120).run()
+        Worker(project.app_url, "q", raising(Park("y" * 3_000)), time_limit=120).run()
 
-    [(_, parked, body)] = site.take("q.error", 1)
+    [(_, parked, body)] = project.take("q.error", 1)
     assert body == b"tight"
     assert "rabbit-setup-traceback" not in parked.headers
-    assert bodies(site.take("q", 1)) == [b"too tight"]
+    assert bodies(project.take("q", 1)) == [b"too tight"]
 
 
 def test_a_hand_written_loop_is_counted_by_x_death_alone(deploy_on_each):
@@ -184,76 +190,76 @@ def test_a_hand_written_loop_is_counted_by_x_death_alone(deploy_on_each):
         "wait": dead_letters_to("back", **{"x-message-ttl": 50}),
         "parked": {},
     }
-    site, seen = deploy_on_each(queues), []
-    site.publish("q", [b"x"], headers={"rabbit-setup-queue": "q", "rabbit-setup-failures": 7})
+    project, seen = deploy_on_each(queues), []
+    project.publish("in", "q", [b"x"], headers={"rabbit-setup-queue": "q", "rabbit-setup-failures": 7})
     options = {"park_to": ("in", "parked"), "max_attempts": 3, "max_messages": 3, "time_limit": 120}
 
-    Worker(site.url, "q", raising(Retry(), seen), **options).run()
+    Worker(project.app_url, "q", raising(Retry(), seen), **options).run()
 
     assert [(message.attempt, message.routing_key) for message in seen] == [(1, "q"), (2, "q"), (3, "q")]
-    [(_, parked, _)] = site.take("parked", 1)
+    [(_, parked, _)] = project.take("parked", 1)
     assert (parked.headers["rabbit-setup-failures"], parked.headers["rabbit-setup-routing-key"]) == (3, "q")
 
 
 def test_it_refuses_to_start_with_nowhere_to_put_failures(deploy_on_each):
-    site = deploy_on_each({"plain": {}, "q": PARKING})
-    site.publish("plain", [b"x"])
-    site.broker.delete("queues", site.vhost, "q.error")
-    admin = site.broker.amqp_url(site.vhost)
+    project = deploy_on_each({"plain": {}, "q": PARKING})
+    project.publish("in", "plain", [b"x"])
+    project.broker.delete("queues", project.vhost, "q.error")
+    admin = project.broker.amqp_url(project.vhost)
     # RabbitMQ 4.3 says that a queue is missing only to a user with some permission on it.
-    told = site.url if site.broker.version < (4, 3) else admin
+    told = project.app_url if project.broker.version < (4, 3) else admin
     cases = [
-        (site.url, "plain", {}, "`error_queue: true`"),
+        (project.app_url, "plain", {}, "`error_queue: true`"),
         (admin, "plain", {}, "`error_queue: true`"),
         (told, "q", {}, "no queue 'q.error'"),
         (told, "mistyped", {}, "no queue 'mistyped'"),
         (admin, "plain", {"park_to": ("gone", ""), "max_attempts": 2}, "no exchange 'gone'"),
-        (site.url.replace(":secret@", ":wrong@"), "q", {}, "Login was refused"),
+        (project.app_url.replace(":secret@", ":wrong@"), "q", {}, "Login was refused"),
     ]
     for url, queue, options, complaint in cases:
         with pytest.raises(WorkerError, match=complaint):
             Worker(url, queue, pytest.fail, time_limit=30, **options).run()
-    assert site.ready("plain") == 1
+    assert project.ready("plain") == 1
 
 
 def test_compiled_permissions_allow_no_other_publishing(deploy_on_each):
-    site = deploy_on_each({"q": LADDER, "other": LADDER}, permission={"consume": ["q"], "publish": []})
-    with Publisher(site.url, timeout=60) as publisher:
+    project = deploy_on_each({"q": LADDER, "other": LADDER}, permission={"consume": ["q"], "publish": []})
+    with Publisher(project.app_url, timeout=60) as publisher:
         for exchange in ("", "in", "other.resend", "q.error"):
             with pytest.raises(PublishError, match="ACCESS_REFUSED"):
                 publisher.publish(exchange, "other", b"")
-    site.publish("q", [b"x"])
-    Worker(site.url, "q", raising(Park()), max_messages=1, time_limit=120).run()
-    assert bodies(site.take("q.error", 1)) == [b"x"]
+    project.publish("in", "q", [b"x"])
+    Worker(project.app_url, "q", raising(Park()), max_messages=1, time_limit=120).run()
+    assert bodies(project.take("q.error", 1)) == [b"x"]
 
 
 def test_budgets(deploy, work, dead_url):
-    site, seen = deploy({"q": PARKING}), []
-    site.publish("q", numbered(10))
-    assert work(site.url, "q", seen.append, max_messages=4, concurrency=3) == "max_messages"
+    project, seen = deploy({"q": PARKING}), []
+    project.publish("in", "q", numbered(10))
+    assert work(project.app_url, "q", seen.append, max_messages=4, concurrency=3) == "max_messages"
     assert len(seen) == 4
-    assert work(site.url, "q", seen.append, memory_limit=1_000_000) == "memory_limit"
+    assert work(project.app_url, "q", seen.append, memory_limit=1_000_000) == "memory_limit"
     assert len(seen) == 5
-    work(site.url, "q", seen.append, max_messages=5, memory_limit=2**40)
+    work(project.app_url, "q", seen.append, max_messages=5, memory_limit=2**40)
     assert sorted(message.body for message in seen) == numbered(10)
-    assert work(site.url, "q", seen.append, idle_timeout=0.2) == "idle_timeout"
-    assert work(site.url, "q", seen.append, time_limit=0.3) == "time_limit"
+    assert work(project.app_url, "q", seen.append, idle_timeout=0.2) == "idle_timeout"
+    assert work(project.app_url, "q", seen.append, time_limit=0.3) == "time_limit"
     assert len(seen) == 10
     with pytest.raises(WorkerError, match="No broker could be reached"):
         work(dead_url, "q", seen.append, idle_timeout=0.3)
 
 
 def test_short_runs_do_not_use_up_the_delivery_limit_of_waiting_messages(deploy):
-    site, seen = deploy({"q": {**PARKING, "arguments": {"x-delivery-limit": 2}}}), []
-    site.publish("q", numbered(6))
+    project, seen = deploy({"q": {**PARKING, "arguments": {"x-delivery-limit": 2}}}), []
+    project.publish("in", "q", numbered(6))
     for _ in range(6):
-        Worker(site.url, "q", seen.append, max_messages=1, time_limit=30).run()
+        Worker(project.app_url, "q", seen.append, max_messages=1, time_limit=30).run()
     assert sorted(message.body for message in seen) == numbered(6)
 
 
 def test_a_slow_message_is_not_acked_along_with_later_ones(deploy):
-    site = deploy({"q": PARKING})
-    fill(site.broker, site.vhost, "q", numbered(300))
+    project = deploy({"q": PARKING})
+    project.fill("q", numbered(300))
     done = []
 
     def handle(message):
@@ -263,22 +269,24 @@ def test_a_slow_message_is_not_acked_along_with_later_ones(deploy):
         done.append(message.body)
 
     with pytest.raises(WorkerError):
-        Worker(site.url, "q", handle, concurrency=4, prefetch=50).run()
-    assert bodies(site.take("q", 1)) == [b"0"]
+        Worker(project.app_url, "q", handle, concurrency=4, prefetch=50).run()
+    assert bodies(project.take("q", 1)) == [b"0"]
 
 
 def test_a_handler_may_outlast_the_heartbeat(deploy):
-    site, seen = deploy({"q": PARKING}), []
-    site.publish("q", [b"x"])
-    Worker(f"{site.url}?heartbeat=2", "q", lambda m: (seen.append(m), time.sleep(8)), max_messages=1).run()
+    project, seen = deploy({"q": PARKING}), []
+    project.publish("in", "q", [b"x"])
+    Worker(
+        f"{project.app_url}?heartbeat=2", "q", lambda m: (seen.append(m), time.sleep(8)), max_messages=1
+    ).run()
     assert len(seen) == 1
-    assert site.ready("q") == 0
+    assert project.ready("q") == 0
 
 
 def test_after_a_lost_connection_no_old_ack_or_copy_reaches_the_next(deploy, cable_to):
-    site = deploy({"q": PARKING})
-    cable = cable_to(site)
-    site.publish("q", [b"acked", b"failed"])
+    project = deploy({"q": PARKING})
+    cable = cable_to(project)
+    project.publish("in", "q", [b"acked", b"failed"])
     both_in_hand, came_back, may_end = threading.Barrier(3), [], threading.Event()
 
     def handle(message):
@@ -292,31 +300,31 @@ def test_after_a_lost_connection_no_old_ack_or_copy_reaches_the_next(deploy, cab
         if message.body == b"failed":
             raise Park
 
-    worker = Worker([cable.url, site.url], "q", handle, concurrency=4)
+    worker = Worker([cable.url, project.app_url], "q", handle, concurrency=4)
     with pytest.raises(WorkerError, match="Stop"), running(worker) as ended:
         both_in_hand.wait(120)
         cable.cut()
         ended.exception(120)
-    assert sorted(bodies(site.take("q", 2))) == [b"acked", b"failed"]
-    assert site.ready("q.error") == 0
+    assert sorted(bodies(project.take("q", 2))) == [b"acked", b"failed"]
+    assert project.ready("q.error") == 0
 
 
 def test_it_subscribes_again_when_its_queue_is_back(deploy_on_each):
-    site, seen = deploy_on_each({"q": PARKING}), []
-    with running(Worker(site.url, "q", seen.append)):
-        site.publish("q", [b"before"])
+    project, seen = deploy_on_each({"q": PARKING}), []
+    with running(Worker(project.app_url, "q", seen.append)):
+        project.publish("in", "q", [b"before"])
         eventually(lambda: seen)
-        site.broker.delete("queues", site.vhost, "q")
+        project.broker.delete("queues", project.vhost, "q")
         deploy_on_each({"q": PARKING})
-        site.publish("q", [b"after"])
+        project.publish("in", "q", [b"after"])
         eventually(lambda: len(seen) == 2)
     assert [message.body for message in seen] == [b"before", b"after"]
 
 
 def test_processors_wrap_the_handler_in_order(deploy, work, caplog):
     caplog.set_level(logging.INFO, "rabbit_setup")
-    site, calls = deploy({"q": PARKING}), []
-    site.publish("q", [b"good", b"bad", b"vetoed"], message_id="m", type="t")
+    project, calls = deploy({"q": PARKING}), []
+    project.publish("in", "q", [b"good", b"bad", b"vetoed"], message_id="m", type="t")
 
     @contextmanager
     def veto(message):
@@ -329,7 +337,7 @@ def test_processors_wrap_the_handler_in_order(deploy, work, caplog):
         assert message.body != b"bad"
 
     work(
-        site.url,
+        project.app_url,
         "q",
         handle,
         processors=[after_each(lambda: calls.append("clean")), log_handled, veto],
@@ -337,14 +345,14 @@ def test_processors_wrap_the_handler_in_order(deploy, work, caplog):
     )
 
     assert calls == [b"good", "clean", b"bad", "clean", b"vetoed", "clean"]
-    assert bodies(site.take("q.error", 2)) == [b"bad", b"vetoed"]
+    assert bodies(project.take("q.error", 2)) == [b"bad", b"vetoed"]
     [handled] = [record for record in caplog.records if hasattr(record, "duration")]
     assert (handled.queue, handled.message_id, handled.message_type, handled.attempt) == ("q", "m", "t", 1)
 
 
 def test_a_handler_that_never_ran_is_not_acked(deploy):
-    site = deploy({"q": PARKING})
-    site.publish("q", [b"x"])
+    project = deploy({"q": PARKING})
+    project.publish("in", "q", [b"x"])
 
     async def coroutine(message):
         pass
@@ -353,20 +361,20 @@ def test_a_handler_that_never_ran_is_not_acked(deploy):
         yield
 
     with pytest.raises(UsageError, match="AsyncWorker"):
-        Worker(site.url, "q", coroutine).run()
+        Worker(project.app_url, "q", coroutine).run()
     for handler, options in [
         (lambda m: coroutine(m), {}),
         (generator, {}),
         (id, {"processors": [generator]}),
     ]:
         with pytest.raises(WorkerError):
-            Worker(site.url, "q", handler, time_limit=120, **options).run()
-    assert bodies(site.take("q", 1)) == [b"x"]
+            Worker(project.app_url, "q", handler, time_limit=120, **options).run()
+    assert bodies(project.take("q", 1)) == [b"x"]
 
 
 def test_cancelling_an_async_worker_requeues_but_a_cancelled_await_is_a_failure(deploy):
-    site, calls = deploy({"q": PARKING}), Counter()
-    site.publish("q", [b"inner", *numbered(5)])
+    project, calls = deploy({"q": PARKING}), Counter()
+    project.publish("in", "q", [b"inner", *numbered(5)])
 
     async def clean_up():
         calls["clean"] += 1
@@ -380,7 +388,7 @@ def test_cancelling_an_async_worker_requeues_but_a_cancelled_await_is_a_failure(
             await all_in_hand.wait()
             await asyncio.sleep(600)
 
-        worker = AsyncWorker(site.url, "q", handle, concurrency=5, processors=[after_each(clean_up)])
+        worker = AsyncWorker(project.app_url, "q", handle, concurrency=5, processors=[after_each(clean_up)])
         task = asyncio.create_task(worker.run())
         await all_in_hand.wait()
         task.cancel()
@@ -389,13 +397,13 @@ def test_cancelling_an_async_worker_requeues_but_a_cancelled_await_is_a_failure(
 
     asyncio.run(main())
     assert calls["clean"] == 6
-    assert bodies(site.take("q.error", 1)) == [b"inner"]
-    assert sorted(bodies(site.take("q", 5))) == numbered(5)
+    assert bodies(project.take("q.error", 1)) == [b"inner"]
+    assert sorted(bodies(project.take("q", 5))) == numbered(5)
 
 
 def test_a_failed_task_group_in_a_handler_is_not_taken_for_a_cancellation(deploy):
-    site = deploy({"q": PARKING})
-    site.publish("q", numbered(2))
+    project = deploy({"q": PARKING})
+    project.publish("in", "q", numbered(2))
 
     async def fail():
         raise KeyError
@@ -405,10 +413,10 @@ def test_a_failed_task_group_in_a_handler_is_not_taken_for_a_cancellation(deploy
             tasks.create_task(fail())
 
     assert (
-        asyncio.run(AsyncWorker(site.url, "q", handle, max_messages=2, time_limit=120).run())
+        asyncio.run(AsyncWorker(project.app_url, "q", handle, max_messages=2, time_limit=120).run())
         == "max_messages"
     )
-    assert bodies(site.take("q.error", 2)) == numbered(2)
+    assert bodies(project.take("q.error", 2)) == numbered(2)
 
 
 @pytest.mark.parametrize(

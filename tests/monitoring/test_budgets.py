@@ -9,7 +9,7 @@ QUEUES = """
 
 
 def findings(offline):
-    return {d["rule"]: d for d in offline.run("lint --format json").json()["diagnostics"]}
+    return {d["rule"]: d for d in offline.cli("lint --format json").json()["diagnostics"]}
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,9 @@ def findings(offline):
     ],
 )
 def test_the_peak_is_weighed_against_the_limit(offline, reserved, rule, code):
-    offline.write(QUEUES, f"budgets:\n  db: {{limit: 100, reserved: {reserved}}}")
+    offline.write_text(QUEUES, f"budgets:\n  db: {{limit: 100, reserved: {reserved}}}")
     about_budget = {name: d for name, d in findings(offline).items() if "budget" in name}
-    assert (list(about_budget), offline.run("lint").code) == ([rule] if rule else [], code)
+    assert (list(about_budget), offline.cli("lint").code) == ([rule] if rule else [], code)
     if rule:
         assert (
             f'{reserved} reserved + 5 x 2 ("a") + 3 x 1 ("b") = {reserved + 13}'
@@ -43,7 +43,7 @@ def test_the_peak_is_weighed_against_the_limit(offline, reserved, rule, code):
     ],
 )
 def test_settings_that_cannot_work(offline, queue, rule, cure):
-    offline.write(f"queues: {{q: {{{queue}}}}}", "budgets: {postgres: {limit: 9}}")
+    offline.write_text(f"queues: {{q: {{{queue}}}}}", "budgets: {postgres: {limit: 9}}")
     assert cure in findings(offline)[rule]["help"]
 
 
@@ -52,6 +52,6 @@ def test_settings_that_cannot_work(offline, queue, rule, cure):
     ["workers: {min: 1}", "workers: {max: many}", "workers: {max: 1, mix: 1, uses: {db: ~}}", "alerts: ~"],
 )
 def test_faulty_or_empty_settings_do_not_trip_the_rules(offline, text):
-    offline.write(f"queues: {{q: {{{text}}}}}", "budgets: {db: {limit: 0}, other: ~}")
+    offline.write_text(f"queues: {{q: {{{text}}}}}", "budgets: {db: {limit: 0}, other: ~}")
     assert findings(offline).keys() <= {"missing-key", "invalid-value", "unknown-key"}
-    assert offline.run("lint").code == 1
+    assert offline.cli("lint").code == 1

@@ -11,8 +11,7 @@ from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._monitoring.silence import PublishCounter, SilenceRecord, advanced, read_record
 from tests.support.brokers import eventually
-from tests.support.messaging import numbered
-from tests.support.sites import failed
+from tests.support.messaging import failed, numbered
 
 TOPOLOGY = """
     unroutable: true
@@ -32,111 +31,114 @@ def closed_port():
         yield reserved.getsockname()[1]
 
 
-def states(site, *words):
+def states(project, *words):
     return {
-        check["alert"]: check["state"] for check in site.run("check --format json", *words).json()["checks"]
+        check["alert"]: check["state"]
+        for check in project.cli("check --format json", *words).json()["checks"]
     }
 
 
-def not_ok(site):
-    return {alert: state for alert, state in states(site).items() if state != "OK"}
+def not_ok(project):
+    return {alert: state for alert, state in states(project).items() if state != "OK"}
 
 
-def test_each_alert_fires_and_clears(each_broker, make_site):
-    site = make_site(each_broker, TOPOLOGY)
-    eventually(lambda: not_ok(site) == {"min_consumers": "CRITICAL"}, interval=1)
-    with each_broker.channel(site.vhost) as channel:
+def test_each_alert_fires_and_clears(each_broker, make_project):
+    project = make_project(each_broker, TOPOLOGY)
+    eventually(lambda: not_ok(project) == {"min_consumers": "CRITICAL"}, interval=1)
+    with each_broker.channel(project.vhost) as channel:
         channel.basic_qos(prefetch_count=1)
         channel.basic_consume("thumbnails", lambda *_: None)
-        each_broker.publish(site.vhost, "", "thumbnails", numbered(4))
-        site.send("thumbnails.error", [("k", b"", failed("thumbnails", "Boom", ago=3_000))])
-        result = site.run("check")
+        each_broker.publish(project.vhost, "", "thumbnails", numbered(4))
+        project.send("thumbnails.error", [("k", b"", failed("thumbnails", "Boom", ago=3_000))])
+        result = project.cli("check")
         assert result.code == 0
         assert result.out.startswith("RABBITMQ OK - 6 checks passed | ")
-        assert f"'{site.vhost}/thumbnails max_depth'=3;;3 " in result.out
+        assert f"'{project.vhost}/thumbnails max_depth'=3;;3 " in result.out
 
-        each_broker.publish(site.vhost, "", "thumbnails", numbered(1))
-        result = site.run("check")
+        each_broker.publish(project.vhost, "", "thumbnails", numbered(1))
+        result = project.cli("check")
         assert result.code == 2
         assert result.out.startswith(
-            f"RABBITMQ CRITICAL - {site.vhost}/thumbnails max_depth: 4 ready, above 3 |"
+            f"RABBITMQ CRITICAL - {project.vhost}/thumbnails max_depth: 4 ready, above 3 |"
         )
         channel.queue_purge("thumbnails")
 
-        site.send("thumbnails.error", [("k", b"", failed("thumbnails", "Boom", ago=1))])
-        assert not_ok(site) == {"max_errors": "CRITICAL"}
-        site.take("thumbnails.error")
+        project.send("thumbnails.error", [("k", b"", failed("thumbnails", "Boom", ago=1))])
+        assert not_ok(project) == {"max_errors": "CRITICAL"}
+        project.take("thumbnails.error")
         for properties, state in ((failed("thumbnails", "Boom", ago=4_000), "CRITICAL"), (None, "UNKNOWN")):
-            site.send("thumbnails.error", [("k", b"", failed("thumbnails", "Boom")), ("k", b"", properties)])
-            assert states(site)["max_error_age"] == state
-            site.take("thumbnails.error")
+            project.send(
+                "thumbnails.error", [("k", b"", failed("thumbnails", "Boom")), ("k", b"", properties)]
+            )
+            assert states(project)["max_error_age"] == state
+            project.take("thumbnails.error")
 
-        each_broker.publish(site.vhost, "uploads", "video.new", numbered(1))
-        eventually(lambda: not_ok(site) == {"unroutable": "WARNING"}, interval=1)
-        assert site.run("check").code == 1
-        site.take("unroutable")
-        eventually(lambda: site.run("check").code == 0, interval=1)
+        each_broker.publish(project.vhost, "uploads", "video.new", numbered(1))
+        eventually(lambda: not_ok(project) == {"unroutable": "WARNING"}, interval=1)
+        assert project.cli("check").code == 1
+        project.take("unroutable")
+        eventually(lambda: project.cli("check").code == 0, interval=1)
 
 
-def test_parked_messages_that_someone_is_reading_still_count(broker, make_site):
-    site = make_site(broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}}}")
-    site.send("q.error", [("k", b"", None)])
-    eventually(lambda: broker.get("queues", site.vhost, "q.error").get("messages") == 1, interval=1)
-    with broker.channel(site.vhost) as channel:
+def test_parked_messages_that_someone_is_reading_still_count(broker, make_project):
+    project = make_project(broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}}}")
+    project.send("q.error", [("k", b"", None)])
+    eventually(lambda: broker.get("queues", project.vhost, "q.error").get("messages") == 1, interval=1)
+    with broker.channel(project.vhost) as channel:
         next(channel.consume("q.error"))
-        assert states(site)["max_errors"] == "CRITICAL"
+        assert states(project)["max_errors"] == "CRITICAL"
 
 
-def test_silence_fires_and_clears(broker, make_site):
-    site = make_site(broker, SILENCE % "1h")
-    assert states(site)["max_silence"] == "UNKNOWN"
-    site.write(SILENCE % "3s")
-    eventually(lambda: states(site)["max_silence"] == "CRITICAL", interval=1)
+def test_silence_fires_and_clears(broker, make_project):
+    project = make_project(broker, SILENCE % "1h")
+    assert states(project)["max_silence"] == "UNKNOWN"
+    project.write_text(SILENCE % "3s")
+    eventually(lambda: states(project)["max_silence"] == "CRITICAL", interval=1)
 
     def publish_and_check():
-        site.send("", [("orders", b"", None)])
-        return states(site)["max_silence"] == "OK"
+        project.send("", [("orders", b"", None)])
+        return states(project)["max_silence"] == "OK"
 
     eventually(publish_and_check, interval=1)
-    eventually(lambda: states(site)["max_silence"] == "CRITICAL", interval=1)
+    eventually(lambda: states(project)["max_silence"] == "CRITICAL", interval=1)
 
 
-def test_alarms_an_outage_and_a_restart(own_broker, make_site):
-    site = make_site(own_broker, SILENCE % "1h")
-    site.send("", [("orders", b"", None)])
-    eventually(lambda: site.run("check").code == 0, interval=1)
+def test_alarms_an_outage_and_a_restart(own_broker, make_project):
+    project = make_project(own_broker, SILENCE % "1h")
+    project.send("", [("orders", b"", None)])
+    eventually(lambda: project.cli("check").code == 0, interval=1)
     own_broker.ctl("set_vm_memory_high_watermark", "0")
     try:
-        eventually(lambda: states(site)["alarm"] == "CRITICAL", interval=1)
-        assert "publishers are blocked: memory on" in site.run("check").out
+        eventually(lambda: states(project)["alarm"] == "CRITICAL", interval=1)
+        assert "publishers are blocked: memory on" in project.cli("check").out
     finally:
         own_broker.ctl("set_vm_memory_high_watermark", "0.6")
-    eventually(lambda: site.run("check").code == 0, interval=1)
+    eventually(lambda: project.cli("check").code == 0, interval=1)
 
     [record] = Path("state").rglob("*.json")
     before = read_record(record)
     own_broker.stop()
     try:
-        assert site.run("check").code == 3
+        assert project.cli("check").code == 3
     finally:
         with chdir(own_broker.node.folder):  # the broker outlives this test's folder
             own_broker.start()
-    eventually(lambda: site.run("check").code == 0, interval=1)
+    eventually(lambda: project.cli("check").code == 0, interval=1)
     after = read_record(record)
     assert (before.counter, after.counter) == (1, 0)
     assert (after.silent_since, after.published_after) == (before.silent_since, before.published_after)
 
 
-def test_a_queue_that_has_crashed_is_not_an_empty_one(own_broker, make_site):
-    site = make_site(own_broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}}}")
-    site.send("q.error", [("k", b"", None)])
-    eventually(lambda: own_broker.get("queues", site.vhost, "q.error").get("messages") == 1, interval=1)
-    server = f"quorum_queues, {{'{site.vhost}_q.error', node()}}"
+def test_a_queue_that_has_crashed_is_not_an_empty_one(own_broker, make_project):
+    project = make_project(own_broker, "queues: {q: {error_queue: true, alerts: {max_errors: 0}}}")
+    project.send("q.error", [("k", b"", None)])
+    eventually(lambda: own_broker.get("queues", project.vhost, "q.error").get("messages") == 1, interval=1)
+    server = f"quorum_queues, {{'{project.vhost}_q.error', node()}}"
     own_broker.ctl("eval", f"ok = ra:stop_server({server}).")
     try:
-        assert site.counts("q.error") == (0, 0)
-        assert states(site)["max_errors"] != "OK"
-        listing = site.run("errors list --timeout 5s")
+        assert project.counts("q.error") == (0, 0)
+        assert states(project)["max_errors"] != "OK"
+        listing = project.cli("errors list --timeout 5s")
         assert (listing.code, "Not read" in listing.out) == (1, True)
     finally:
         own_broker.ctl("eval", f"ra:restart_server({server}).")
@@ -151,14 +153,14 @@ def test_a_queue_in_a_minority_is_not_counted(respx_mock):
         require_running(session, Key("default", "queue", "media", "q"))
 
 
-def test_without_amqp_it_falls_back_on_statistics(broker, make_site, unique, closed_port):
-    site = make_site(broker, "queues: {orders: {alerts: {max_depth: 0}}}")
+def test_without_amqp_it_falls_back_on_statistics(broker, make_project, unique, closed_port):
+    project = make_project(broker, "queues: {orders: {alerts: {max_depth: 0}}}")
     broker.put("users", unique, body={"password": "p", "tags": "management"})
-    broker.put("permissions", site.vhost, unique, body=dict.fromkeys(("configure", "write", "read"), "^$"))
-    site.send("", [("orders", b"", None)])
+    broker.put("permissions", project.vhost, unique, body=dict.fromkeys(("configure", "write", "read"), "^$"))
+    project.send("", [("orders", b"", None)])
     options = ["-u", unique, "-p", "p", "--amqp-url", f"amqp://127.0.0.1:{closed_port}"]
-    eventually(lambda: states(site, *options)["max_depth"] == "CRITICAL", interval=1)
-    assert states(site, *options[:4]) == {"alarm": "OK", "max_depth": "CRITICAL"}
+    eventually(lambda: states(project, *options)["max_depth"] == "CRITICAL", interval=1)
+    assert states(project, *options[:4]) == {"alarm": "OK", "max_depth": "CRITICAL"}
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_without_amqp_it_falls_back_on_statistics(broker, make_site, unique, clo
     ],
 )
 def test_missing_or_stale_statistics_are_unknown(offline, respx_mock, row):
-    offline.write("queues: {q: {alerts: {max_depth: 5, min_consumers: 1, max_silence: 1h}}}")
+    offline.write_text("queues: {q: {alerts: {max_depth: 5, min_consumers: 1, max_silence: 1h}}}")
     api = "http://127.0.0.1:9/api"
     respx_mock.get(f"{api}/overview").respond(json={"rabbitmq_version": "4.2.5"})
     respx_mock.get(f"{api}/whoami").respond(json={"name": "guest", "tags": ["management"]})
@@ -180,26 +182,26 @@ def test_missing_or_stale_statistics_are_unknown(offline, respx_mock, row):
     assert found == {"alarm": "OK", **dict.fromkeys(("max_depth", "min_consumers", "max_silence"), "UNKNOWN")}
 
 
-def test_every_failure_to_find_out_is_unknown(broker, make_site, closed_port):
-    site = make_site(broker, "queues: {orders: {alerts: {max_depth: 1}}}")
+def test_every_failure_to_find_out_is_unknown(broker, make_project, closed_port):
+    project = make_project(broker, "queues: {orders: {alerts: {max_depth: 1}}}")
 
     def assert_unknown(reason, *words):
-        result = site.run("check", *words)
+        result = project.cli("check", *words)
         assert (result.code, result.out[:19]) == (3, "RABBITMQ UNKNOWN - ")
         assert reason in result.out
-        assert site.run("check --format json", *words).json()["state"] == "UNKNOWN"
+        assert project.cli("check --format json", *words).json()["state"] == "UNKNOWN"
 
     assert_unknown("refused the login", "--password", "wrong")
     assert_unknown("declare no vhost", "--vhost", "other")
     assert_unknown("Cannot read", "missing.yml")
     assert_unknown("Cannot connect", "--port", closed_port)
-    site.write("queues: {orders: {alerts: {max_errors: 1}}}")
+    project.write_text("queues: {orders: {alerts: {max_errors: 1}}}")
     assert_unknown('"orders.error": it does not exist')
-    site.write("queues: {a|b: {alerts: {max_depth: 1}}}")
+    project.write_text("queues: {a|b: {alerts: {max_depth: 1}}}")
     assert_unknown("a\\x7cb max_depth: it does not exist")
-    site.write("queues: {orders: {alerts: {max_dept: 1}}}")
+    project.write_text("queues: {orders: {alerts: {max_dept: 1}}}")
     assert_unknown("Unknown key")
-    assert site.run("check --no-such-flag").code == 3
+    assert project.cli("check --no-such-flag").code == 3
 
 
 @pytest.mark.parametrize(

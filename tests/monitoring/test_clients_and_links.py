@@ -31,17 +31,17 @@ def login(broker, vhost, tags):
     return f"http://{name}:pw@127.0.0.1:{broker.node.http_port}"
 
 
-def test_a_link_that_is_down_does_not_look_healthy(each_broker, make_site, vhost):
+def test_a_link_that_is_down_does_not_look_healthy(each_broker, make_project, vhost):
     uris = {"good": each_broker.amqp_url(vhost), "bad": each_broker.amqp_url(vhost, "guest:hunter2")}
-    site = make_site(each_broker, LINKS % uris)
+    project = make_project(each_broker, LINKS % uris)
 
     def states():
-        links = site.run("status --format json").json()["links"]
+        links = project.cli("status --format json").json()["links"]
         return {f"{link['kind']} {link['name']}": link["state"] for link in links}
 
     expected = {"shovel good": "up", "shovel bad": "down", "upstream good": "up", "upstream bad": "down"}
     eventually(lambda: states() == {**expected, "upstream spare": "unused"}, interval=0.5)
-    status, check = site.run("status"), site.run("check")
+    status, check = project.cli("status"), project.cli("check")
     assert 'Shovel "bad" is down: ' in status.out
     assert check.code == 2
     assert f"{vhost}/bad shovel: down" in check.out
@@ -63,8 +63,8 @@ def test_a_link_that_is_down_does_not_look_healthy(each_broker, make_site, vhost
     assert states()["upstream spare"] == "unused"
 
 
-def test_clients_with_and_without_files(each_broker, make_site, vhost):
-    site = make_site(each_broker, "queues: {orders: {type: classic}}")
+def test_clients_with_and_without_files(each_broker, make_project, vhost):
+    project = make_project(each_broker, "queues: {orders: {type: classic}}")
     url = login(each_broker, vhost, "management")
 
     def connect(name, user="guest:guest"):
@@ -73,7 +73,7 @@ def test_clients_with_and_without_files(each_broker, make_site, vhost):
         return pika.BlockingConnection(parameters)
 
     def listed():
-        (found,) = site.run("status --clients --format json").json()["clients"]
+        (found,) = project.cli("status --clients --format json").json()["clients"]
         is_whole = found["publishers"] and len(found["connected"]) == 3
         return is_whole and [one["unacknowledged"] for one in found["consumers"]] == [2] and found
 
@@ -84,9 +84,9 @@ def test_clients_with_and_without_files(each_broker, make_site, vhost):
         for channel in [shop.channel()] * 3:
             channel.basic_publish("", "orders", b"")
         found = eventually(listed, interval=1)
-        assert site.run("status --clients").out.startswith(f'Vhost "{vhost}"\nQueue')
+        assert project.cli("status --clients").out.startswith(f'Vhost "{vhost}"\nQueue')
         Path("rabbit-setup.yml").unlink()
-        rows = [line.split() for line in site.run("status --clients --vhost", vhost).out.splitlines()[2:]]
+        rows = [line.split() for line in project.cli("status --clients --vhost", vhost).out.splitlines()[2:]]
         narrow = command("status", "--clients", "--url", url).out
 
     (consumer,) = found["consumers"]
@@ -107,4 +107,4 @@ def test_clients_with_and_without_files(each_broker, make_site, vhost):
         ["connected", "-", f"{vhost}-management", "old"],
     ]
     assert "Not everyone is listed: without the monitoring tag" in narrow
-    assert site.run("status --clients --vhost nowhere").code == 1
+    assert project.cli("status --clients --vhost nowhere").code == 1

@@ -12,7 +12,7 @@ import yaml
 from rabbit_setup._sandbox.install import conda_prefix
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support.brokers import eventually
-from tests.support.sites import Site
+from tests.support.project import command
 
 ODD_NAME = "{{ é }}"
 # A classic queue: RabbitMQ 4.2.5 writes such a quorum queue's name unescaped, which fails the whole scrape.
@@ -65,33 +65,35 @@ def prometheus(rules, broker):
             process.kill()
 
 
-def test_the_rules_fire_and_clear_in_a_real_prometheus(own_broker, make_site, capsys):
-    site = make_site(own_broker, ALERTS)
-    rules = yaml.safe_load(Site(None, site.vhost, capsys).run("generate prometheus").out)
-    site.send("", [(ODD_NAME, b"", None), (f"{ODD_NAME}.error", b"", None)])
-    site.send("uploads", [("k", b"", None)])
+def test_the_rules_fire_and_clear_in_a_real_prometheus(own_broker, make_project):
+    project = make_project(own_broker, ALERTS)
+    rules = yaml.safe_load(command("generate", "prometheus").out)
+    project.send("", [(ODD_NAME, b"", None), (f"{ODD_NAME}.error", b"", None)])
+    project.send("uploads", [("k", b"", None)])
     expected = ("QueueTooDeep", "TooFewConsumers", "TooManyErrors", "UnroutableMessages", "QueueSilent")
     with prometheus(rules, own_broker) as firing:
         eventually(
             lambda: firing().keys() == {f"RabbitMQ{name}" for name in expected}, timeout=120, interval=1
         )
-        assert firing()["RabbitMQQueueTooDeep"] == f"{ODD_NAME} in vhost {site.vhost} has 1 ready messages."
-        site.take(f"{ODD_NAME}.error")
-        site.take("unroutable")
-        with own_broker.channel(site.vhost) as channel:
+        assert (
+            firing()["RabbitMQQueueTooDeep"] == f"{ODD_NAME} in vhost {project.vhost} has 1 ready messages."
+        )
+        project.take(f"{ODD_NAME}.error")
+        project.take("unroutable")
+        with own_broker.channel(project.vhost) as channel:
             for queue in (ODD_NAME, QUOTED_NAME):
                 channel.basic_consume(queue, lambda *_: None, auto_ack=True)
             eventually(
                 lambda: channel.basic_publish("", ODD_NAME, b"") or not firing(), timeout=120, interval=1
             )
-        own_broker.delete("queues", site.vhost, "unroutable")
+        own_broker.delete("queues", project.vhost, "unroutable")
         eventually(lambda: "RabbitMQMetricsMissing" in firing(), interval=1)
 
 
-def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_site, capsys):
-    site = make_site(each_broker, ALERTS, 'rabbitmq: "{}.{}"'.format(*each_broker.version))
-    site.send("", [(ODD_NAME, b"", None)])
-    result = Site(None, site.vhost, capsys).run("generate prometheus")
+def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_project):
+    project = make_project(each_broker, ALERTS, 'rabbitmq: "{}.{}"'.format(*each_broker.version))
+    project.send("", [(ODD_NAME, b"", None)])
+    result = command("generate", "prometheus")
     assert "No rule for max_error_age" in result.err
     assert ("# No rule for max_silence" in result.out) == (each_broker.version < (4, 0))
     used = set(re.findall(r"rabbitmq_\w+", result.out))
@@ -100,25 +102,21 @@ def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_site, cap
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         address = f"http://127.0.0.1:{each_broker.node.prometheus_port}/metrics"
         text = b"".join(opener.open(address + path).read() for path in ("", "/per-object")).decode()
-        return set(re.findall(rf'^(\w+)(?: |{{vhost="{site.vhost}",.*queue=)', text, re.MULTILINE))
+        return set(re.findall(rf'^(\w+)(?: |{{vhost="{project.vhost}",.*queue=)', text, re.MULTILINE))
 
     assert len(used) >= 5
     eventually(lambda: used <= exposed(), interval=2)
 
 
-def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_site, capsys):
-    site = make_site(broker, ALERTS)
-    site.send("", [(ODD_NAME, b"", None)])
-    used = set(
-        re.findall(r"rabbitmq_\w+", Site(None, site.vhost, capsys).run("generate prometheus --detailed").out)
-    )
+def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_project):
+    project = make_project(broker, ALERTS)
+    project.send("", [(ODD_NAME, b"", None)])
+    used = set(re.findall(r"rabbitmq_\w+", command("generate", "prometheus", "--detailed").out))
     of_queues = {name for name in used if not name.startswith("rabbitmq_alarms_")}
 
     def exposed():
         families = "family=queue_coarse_metrics&family=queue_consumer_count&family=queue_exchange_metrics"
-        address = (
-            f"http://127.0.0.1:{broker.node.prometheus_port}/metrics/detailed?vhost={site.vhost}&{families}"
-        )
+        address = f"http://127.0.0.1:{broker.node.prometheus_port}/metrics/detailed?vhost={project.vhost}&{families}"
         text = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
         return set(re.findall(r"^(\w+){.*queue=", text, re.MULTILINE))
 
@@ -128,23 +126,25 @@ def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus comes without promtool")
 def test_promtool_accepts_the_rules(offline):
-    offline.write(ALERTS)
-    Path("rules.yml").write_text(offline.run("generate prometheus --label job=mq").out)
+    offline.write_text(ALERTS)
+    Path("rules.yml").write_text(offline.cli("generate prometheus --label job=mq").out)
     subprocess.run(["promtool", "check", "rules", "rules.yml"], check=True)
 
 
 def test_a_label_narrows_every_series(offline):
-    offline.write(ALERTS)
-    groups = yaml.safe_load(offline.run("generate prometheus --label job=mq").out)["groups"]
+    offline.write_text(ALERTS)
+    groups = yaml.safe_load(offline.cli("generate prometheus --label job=mq").out)["groups"]
     text = " ".join(rule["expr"] for group in groups for rule in group["rules"])
     assert set(re.findall(r"rabbitmq_\w+(.{9})", text)) == {'{job="mq"'}
-    assert offline.run("generate prometheus --label a-b=c").code == 64
+    assert offline.cli("generate prometheus --label a-b=c").code == 64
 
 
 def test_keda_gets_the_same_rule(offline):
-    offline.write("queues: {thumbnails: {workers: {min: 1, max: 5, messages_per_worker: 20}}, plain: {}}")
+    offline.write_text(
+        "queues: {thumbnails: {workers: {min: 1, max: 5, messages_per_worker: 20}}, plain: {}}"
+    )
     trigger = {"vhostName": "media", "queueName": "thumbnails", "mode": "QueueLength", "value": "20"}
-    assert yaml.safe_load(offline.run("generate keda").out) == {
+    assert yaml.safe_load(offline.cli("generate keda").out) == {
         "apiVersion": "keda.sh/v1alpha1",
         "kind": "ScaledObject",
         "metadata": {"name": "media-thumbnails"},
@@ -158,19 +158,19 @@ def test_keda_gets_the_same_rule(offline):
         },
     }
     chosen = yaml.safe_load(
-        offline.run("generate keda --namespace n --deployment thumbnails=d --authentication a").out
+        offline.cli("generate keda --namespace n --deployment thumbnails=d --authentication a").out
     )
     assert (chosen["metadata"]["namespace"], chosen["spec"]["scaleTargetRef"]) == ("n", {"name": "d"})
     assert chosen["spec"]["triggers"] == [
         {"type": "rabbitmq", "metadata": trigger, "authenticationRef": {"name": "a"}}
     ]
-    assert offline.run("generate keda --deployment plain=d").code == 64
+    assert offline.cli("generate keda --deployment plain=d").code == 64
 
 
 def test_keda_counts_unacknowledged_messages_over_http(offline):
-    offline.write("queues: {rare: {workers: {max: 5}}, busy: {workers: {min: 1, max: 5}}}")
-    assert 'the last worker of "rare" while' in offline.run("generate keda").err
-    result = offline.run("generate keda --unacknowledged")
+    offline.write_text("queues: {rare: {workers: {max: 5}}, busy: {workers: {min: 1, max: 5}}}")
+    assert 'the last worker of "rare" while' in offline.cli("generate keda").err
+    result = offline.cli("generate keda --unacknowledged")
     triggers = [found["spec"]["triggers"][0]["metadata"] for found in yaml.safe_load_all(result.out)]
     assert [(t["protocol"], t["hostFromEnv"]) for t in triggers] == [("http", "RABBIT_SETUP_URL")] * 2
     assert result.err == ""
@@ -178,8 +178,10 @@ def test_keda_counts_unacknowledged_messages_over_http(offline):
 
 def test_any_queue_gets_a_name_that_kubernetes_takes(offline):
     queues = ["a.b", "a_b", "A-B", "é", "x" * 200, "x" * 201, "1e3", "y"]
-    offline.write(json.dumps({"name": "/", "queues": {name: {"workers": {"max": 1}} for name in queues}}))
-    text = offline.run("generate keda").out
+    offline.write_text(
+        json.dumps({"name": "/", "queues": {name: {"workers": {"max": 1}} for name in queues}})
+    )
+    text = offline.cli("generate keda").out
     names = {document["metadata"]["name"] for document in yaml.safe_load_all(text)}
     assert len(names) == len(queues)
     assert all(re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,52}[a-z0-9])?", name) for name in names)
@@ -187,9 +189,9 @@ def test_any_queue_gets_a_name_that_kubernetes_takes(offline):
 
 
 def test_keda_is_refused_a_budget_that_it_would_overrun(offline):
-    offline.write(
+    offline.write_text(
         "queues: {q: {workers: {max: 5, uses: {db: 2}}}}", "budgets: {db: {limit: 12, reserved: 3}}"
     )
-    result = offline.run("generate keda")
+    result = offline.cli("generate keda")
     assert (result.code, result.out) == (1, "")
     assert '3 reserved + 5 x 2 ("q") = 13' in result.err

@@ -11,7 +11,7 @@ import pytest
 from rabbit_setup._monitoring.worker_locks import read_others
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND
-from tests.support.messaging import fill, numbered
+from tests.support.messaging import numbered
 
 QUEUE = (
     "queues: {jobs: {type: classic, workers: {%s}}, other: {type: classic, workers: {max: 9, uses: {db: 2}}}}"
@@ -36,8 +36,8 @@ def scale():
     """Runs `scale`, and ends the workers after the test."""
     pids = []
 
-    def scale(site, *words, then=NEVER_CONSUMES):
-        report = site.run("scale --queue jobs --format json --wait 0", *words, then=then).json()
+    def scale(project, *words, then=NEVER_CONSUMES):
+        report = project.cli("scale --queue jobs --format json --wait 0", *words, then=then).json()
         pids.extend(report["pids"])
         return report
 
@@ -48,10 +48,10 @@ def scale():
                 os.kill(pid, signal.SIGKILL)
 
 
-def test_a_burst_takes_the_workers_to_the_maximum_and_they_leave_when_idle(broker, make_site):
-    site = make_site(broker, "queues: {jobs: {error_queue: true, workers: {max: 3}}}")
+def test_a_burst_takes_the_workers_to_the_maximum_and_they_leave_when_idle(broker, make_project):
+    project = make_project(broker, "queues: {jobs: {error_queue: true, workers: {max: 3}}}")
     Path("handler.py").write_text(HANDLER)
-    fill(broker, site.vhost, "jobs", numbered(5_000))
+    project.fill("jobs", numbered(5_000))
     worker = [
         *COMMAND,
         "work",
@@ -63,7 +63,7 @@ def test_a_burst_takes_the_workers_to_the_maximum_and_they_leave_when_idle(broke
         "--timeout",
         "2m",
     ]
-    worker += ["--amqp-url", broker.amqp_url(site.vhost)]
+    worker += ["--amqp-url", broker.amqp_url(project.vhost)]
 
     def start(machine):
         options = ["--url", broker.url, "--state-dir", machine, "--wait", "3m", "--format", "json"]
@@ -74,11 +74,11 @@ def test_a_burst_takes_the_workers_to_the_maximum_and_they_leave_when_idle(broke
     try:
         runs = [start(machine) for machine in ("here", "here", "there")]
         assert sum(json.loads(run.communicate()[0])["started"] for run in runs) == 3
-        assert site.counts("jobs")[1] == 3
-        assert "Started none" in site.run("scale --queue jobs", then=worker).out
+        assert project.counts("jobs")[1] == 3
+        assert "Started none" in project.cli("scale --queue jobs", then=worker).out
     finally:
         Path("go").touch()
-    eventually(lambda: site.counts("jobs") == (0, 0), timeout=240, interval=0.5)
+    eventually(lambda: project.counts("jobs") == (0, 0), timeout=240, interval=0.5)
     assert len(list(Path().glob("started.*"))) == 3
     assert sorted(line for path in Path().glob("done.*") for line in path.read_bytes().split()) == sorted(
         numbered(5_000)
@@ -86,53 +86,55 @@ def test_a_burst_takes_the_workers_to_the_maximum_and_they_leave_when_idle(broke
     for machine in ("here", "there"):
         eventually(
             lambda m=machine: (
-                " 0 workers running" in site.run("scale --queue jobs --dry-run --state-dir", m).out
+                " 0 workers running" in project.cli("scale --queue jobs --dry-run --state-dir", m).out
             )
         )
 
 
-def test_workers_count_before_they_consume_and_not_after_they_die(broker, make_site, scale):
-    site = make_site(broker, QUEUE % "min: 1, max: 4, messages_per_worker: 10", BUDGET)
-    assert (scale(site, "--dry-run")["started"], scale(site, "--dry-run")["pids"]) == (1, [])
-    with broker.channel(site.vhost) as elsewhere:
+def test_workers_count_before_they_consume_and_not_after_they_die(broker, make_project, scale):
+    project = make_project(broker, QUEUE % "min: 1, max: 4, messages_per_worker: 10", BUDGET)
+    assert (scale(project, "--dry-run")["started"], scale(project, "--dry-run")["pids"]) == (1, [])
+    with broker.channel(project.vhost) as elsewhere:
         elsewhere.basic_qos(prefetch_count=1)
         elsewhere.basic_consume("jobs", lambda *_: None)
-        assert scale(site)["started"] == 0
-        fill(broker, site.vhost, "jobs", numbered(22))
-        first = scale(site)
+        assert scale(project)["started"] == 0
+        project.fill("jobs", numbered(22))
+        first = scale(project)
         assert (first["ready"], first["wanted"], first["started"]) == (21, 3, 2)
-        assert scale(site)["started"] == 0
-        fill(broker, site.vhost, "jobs", numbered(500))
-        assert [scale(site)["started"] for _ in range(2)] == [1, 0]
+        assert scale(project)["started"] == 0
+        project.fill("jobs", numbered(500))
+        assert [scale(project)["started"] for _ in range(2)] == [1, 0]
         os.kill(first["pids"][0], signal.SIGKILL)
-        assert eventually(lambda: scale(site)["started"]) == 1
+        assert eventually(lambda: scale(project)["started"]) == 1
 
 
-def test_it_stays_within_a_budget_that_other_queues_share(broker, make_site, scale):
-    site = make_site(broker, QUEUE % "min: 9, max: 9, uses: {db: 1}", BUDGET)
-    with broker.channel(site.vhost) as channel:
+def test_it_stays_within_a_budget_that_other_queues_share(broker, make_project, scale):
+    project = make_project(broker, QUEUE % "min: 9, max: 9, uses: {db: 1}", BUDGET)
+    with broker.channel(project.vhost) as channel:
         for _ in range(2):
             channel.basic_consume("other", lambda *_: None)
-        report = scale(site)
+        report = scale(project)
         assert (report["started"], report["limited_by"]) == (3, "db")
-        assert scale(site)["started"] == 0
-    assert eventually(lambda: scale(site, "--dry-run")["started"] == 4)
+        assert scale(project)["started"] == 0
+    assert eventually(lambda: scale(project, "--dry-run")["started"] == 4)
 
 
-def test_the_command_runs_word_for_word_and_its_failure_is_reported(broker, make_site):
-    site = make_site(broker, QUEUE % "min: 1, max: 1", BUDGET)
+def test_the_command_runs_word_for_word_and_its_failure_is_reported(broker, make_project):
+    project = make_project(broker, QUEUE % "min: 1, max: 1", BUDGET)
     words = ["$(touch x); *", "--queue", "--", "two words"]
     program = [sys.executable, "-c", "import sys; print(sys.argv[1:]); sys.exit(7)", *words]
-    result = site.run("scale rabbit-setup.yml --queue jobs --log out.log --wait 2m", then=program)
+    result = project.cli("scale rabbit-setup.yml --queue jobs --log out.log --wait 2m", then=program)
     assert (result.code, Path("out.log").read_text()) == (1, f"{words}\n")
     assert "exit code 7" in result.out
 
 
-def test_a_login_that_may_only_read_the_queue_is_enough(broker, make_site, scale, unique):
-    site = make_site(broker, QUEUE % "min: 1, max: 1", BUDGET)
+def test_a_login_that_may_only_read_the_queue_is_enough(broker, make_project, scale, unique):
+    project = make_project(broker, QUEUE % "min: 1, max: 1", BUDGET)
     broker.put("users", unique, body={"password": "p", "tags": "monitoring"})
-    broker.put("permissions", site.vhost, unique, body={"configure": "^$", "write": "^$", "read": "^jobs$"})
-    assert scale(site, "-u", unique, "-p", "p")["started"] == 1
+    broker.put(
+        "permissions", project.vhost, unique, body={"configure": "^$", "write": "^$", "read": "^jobs$"}
+    )
+    assert scale(project, "-u", unique, "-p", "p")["started"] == 1
 
 
 @pytest.mark.parametrize(
@@ -144,8 +146,8 @@ def test_a_login_that_may_only_read_the_queue_is_enough(broker, make_site, scale
     ],
 )
 def test_wrong_usage(offline, queue, then, reason):
-    offline.write(QUEUE % "max: 1", BUDGET)
-    result = offline.run("scale --url http://127.0.0.1:9 --queue", queue, then=then)
+    offline.write_text(QUEUE % "max: 1", BUDGET)
+    result = offline.cli("scale --url http://127.0.0.1:9 --queue", queue, then=then)
     assert result.code == 64
     assert reason in result.err
 

@@ -10,8 +10,7 @@ import pytest
 from rabbit_setup._sandbox import install
 from rabbit_setup._sandbox.sandbox import HOME_VARIABLE, Sandbox
 from tests.support.brokers import RealBroker, eventually
-from tests.support.commands import rabbit_setup
-from tests.support.project import command
+from tests.support.project import command, command_process
 
 
 def is_listening(host, port):
@@ -29,28 +28,28 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.server
 def test_a_new_user_goes_from_init_to_down(home, tmp_path):
     def run(*arguments):
-        return rabbit_setup(*arguments, cwd=tmp_path)
+        return command_process(*arguments, cwd=tmp_path)
 
-    assert run("sandbox", "status").returncode == 1
-    assert run("init").returncode == 0
-    assert run("init").returncode == 1
-    assert run("lint", "--strict").stdout == "No problems.\n"
+    assert run("sandbox", "status").code == 1
+    assert run("init").code == 0
+    assert run("init").code == 1
+    assert run("lint", "--strict").out == "No problems.\n"
     schema = re.search(r"\$schema=(\S+)", (tmp_path / "rabbit-setup.yml").read_text())[1]
     assert "vhosts" in json.loads((tmp_path / schema).read_text())["properties"]
 
-    assert run("apply", "--sandbox", "--yes").returncode == 0
+    assert run("apply", "--sandbox", "--yes").code == 0
 
     (node,) = Sandbox().nodes()
     assert RealBroker(node, None).get("queues", "app", "emails.error")["type"] == "quorum"
-    assert f"http://127.0.0.1:{node.http_port}" in run("sandbox", "status").stdout
-    assert "sandbox down" in run("sandbox", "up", "--rabbitmq", "3.13").stderr
+    assert f"http://127.0.0.1:{node.http_port}" in run("sandbox", "status").out
+    assert "sandbox down" in run("sandbox", "up", "--rabbitmq", "3.13").err
     ports = [node.amqp_port, node.http_port, node.prometheus_port, node.distribution_port, node.epmd_port]
     assert all(is_listening("127.0.0.1", port) for port in ports)
     if (table := Path("/proc/net/tcp")).exists():
         listeners = [line.split()[1] for line in table.read_text().splitlines() if line.split()[3] == "0A"]
         assert {address[:8] for address in listeners if int(address[9:], 16) in ports} == {"0100007F"}
 
-    assert run("sandbox", "down").returncode == 0
+    assert run("sandbox", "down").code == 0
     eventually(lambda: not any(is_listening("127.0.0.1", port) for port in ports))
     assert not (home / "broker").exists()
 

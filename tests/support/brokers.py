@@ -106,10 +106,26 @@ class RealBroker:
                 persistent = pika.BasicProperties(**{"delivery_mode": 2, **properties})
                 channel.basic_publish(exchange, routing_key, body, persistent)
 
-    def ready(self, vhost, queue):
-        """The exact number of ready messages."""
+    def send(self, vhost, exchange, messages):
+        """Publish (routing key, body, properties) in one transaction, which is faster than confirms."""
+        with pika.BlockingConnection(pika.URLParameters(self.amqp_url(vhost))) as connection:
+            channel = connection.channel()
+            channel.tx_select()
+            for key, body, properties in messages:
+                channel.basic_publish(exchange, key, body, properties)
+            channel.tx_commit()
+
+    def fill(self, vhost, queue, bodies):
+        self.send(vhost, "", ((queue, body, pika.BasicProperties(delivery_mode=2)) for body in bodies))
+
+    def counts(self, vhost, queue):
+        """The exact numbers of ready messages and of consumers."""
         with self.channel(vhost) as channel:
-            return channel.queue_declare(queue, passive=True).method.message_count
+            reply = channel.queue_declare(queue, passive=True).method
+            return reply.message_count, reply.consumer_count
+
+    def ready(self, vhost, queue):
+        return self.counts(vhost, queue)[0]
 
     def take_all(self, vhost, queue):
         """Remove the ready messages, as (method, properties, body)."""
@@ -142,6 +158,29 @@ class RealBroker:
 
     def thaw(self):
         self.node.send(signal.SIGCONT)
+
+    @contextmanager
+    def prompt_forwarder(self):
+        """For restarts inside the block: dead letters that a restart holds up go on within seconds.
+
+        By default the broker looks every three minutes for those that have waited three, so it can take six.
+        """
+        setting = "dead_letter_worker_publisher_confirm_timeout"
+        config = Path(self.node.folder, "advanced.config")
+        config.write_text(f"[{{rabbit, [{{{setting}, 5000}}]}}].")
+        try:
+            yield
+        finally:
+            config.unlink()
+            if self.node.is_running():
+                self.thaw()
+                self.ctl("eval", f"application:set_env(rabbit, {setting}, 180000).")
+
+    def log_tail(self, count=60):
+        logs = sorted(Path(self.node.folder, "log").glob("*.log"))
+        return "\n".join(
+            line for log in logs for line in log.read_text(errors="replace").splitlines()[-count:]
+        )
 
     def ctl(self, *arguments, program="rabbitmqctl"):
         command = [str(Path(self.node.server).with_name(program)), *arguments]

@@ -1,25 +1,24 @@
-"""Run the command as a user does."""
+"""Start other processes, and read what they write."""
 
-import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "rabbit_setup"]
 
 
-def rabbit_setup(*arguments, env=None, cwd=None, stdin="", timeout=400):
-    """The finished process. It fails the test if a traceback was printed."""
-    result = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-        check=False,
-    )
-    assert "Traceback (most recent call last)" not in result.stderr, result.stderr
-    return result
+@contextmanager
+def python(*arguments, **options):
+    """A Python process that does not outlive the block."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def lines_of(path):
+    """The whole lines of a file that another process is appending to."""
+    return path.read_text().split("\n")[:-1] if path.exists() else []

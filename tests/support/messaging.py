@@ -1,6 +1,7 @@
-"""What the tests of publishing and consuming share."""
+"""Bodies and properties for test messages."""
 
 import struct
+from datetime import UTC, datetime, timedelta
 
 import pika
 
@@ -64,11 +65,13 @@ def bodies(taken):
     return [body for _, _, body in taken]
 
 
-def fill(broker, vhost, queue, messages):
-    """Put many bodies in a queue, faster than one confirm at a time."""
-    with pika.BlockingConnection(pika.URLParameters(broker.amqp_url(vhost))) as connection:
-        channel = connection.channel()
-        channel.tx_select()
-        for body in messages:
-            channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2))
-        channel.tx_commit()
+def failed(queue, exception, ago=60, headers=None, **properties):
+    """The properties of a message that a worker parked."""
+    ours = {
+        "rabbit-setup-queue": queue,
+        "rabbit-setup-failures": 3,
+        "rabbit-setup-exception": exception,
+        "rabbit-setup-failed-at": datetime.now(UTC) - timedelta(seconds=ago),
+        "rabbit-setup-exchange": "uploads",
+    }
+    return pika.BasicProperties(delivery_mode=2, headers=ours | (headers or {}), **properties)

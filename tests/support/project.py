@@ -1,13 +1,19 @@
-"""A topology file and a broker, driven through the command line in this process."""
+"""The harness: write a topology file, apply it, run commands, publish, and read back."""
 
 import io
 import json
+import os
+import subprocess
+import textwrap
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
 import yaml
 
+import rabbit_setup
 from rabbit_setup._cli import run
+from tests.support.brokers import eventually
+from tests.support.commands import COMMAND
 
 
 @dataclass
@@ -23,12 +29,35 @@ class Result:
     def json(self):
         return json.loads(self.out)
 
+    @property
+    def tree(self):
+        """The output, as an independent YAML reader sees it."""
+        assert self.code == 0, self.err
+        return yaml.load(self.out, yaml.CSafeLoader)
+
 
 def command(*arguments):
+    """Run it in this process."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with redirect_stdout(out), redirect_stderr(err):
         code = run(list(map(str, arguments)))
     return Result(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+
+def command_process(*arguments, env=None, cwd=None, stdin="", timeout=400):
+    """Run it in a process of its own. It fails the test if a traceback was printed."""
+    result = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    assert "Traceback (most recent call last)" not in result.stderr, result.stderr
+    return Result(result.returncode, result.stdout, result.stderr)
 
 
 def allow(*hazards):
@@ -36,11 +65,13 @@ def allow(*hazards):
 
 
 class Project:
+    """One vhost and its file. `broker` is None for commands that need none."""
+
     def __init__(self, folder, broker, vhost):
         self.path = folder / "rabbit-setup.yml"
         self.broker = broker
         self.vhost = vhost
-        self.url = broker.url
+        self.url = broker.url if broker else None
 
     def write(self, root=None, **sections):
         """The file: `sections` are those of the test's vhost."""
@@ -48,8 +79,43 @@ class Project:
         self.path.write_text(yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False))
         return self
 
+    def write_text(self, text, root=""):
+        """The same, from the vhost's YAML."""
+        body = textwrap.indent(textwrap.dedent(text), "    ")
+        self.path.write_text(f"{root}\nvhosts:\n  {self.vhost}:\n{body}\n")
+        return self
+
+    def set_up(self):
+        """Apply with no checks, for tests of something other than `apply`."""
+        with rabbit_setup.Broker(self.url) as api:
+            api.apply(api.plan(rabbit_setup.load(self.path)))
+        return self
+
+    def deploy(self, queues, exchanges=None, permission=None):
+        """Set up queues, each bound to the exchange `in` by its own name, and the user of `app_url`."""
+        exchanges = {"in": {"type": "direct"}, **(exchanges or {})}
+        return self.write(
+            {"users": {self.vhost: {"password": "secret"}}},
+            exchanges=exchanges,
+            queues={
+                name: {"bindings": [{"exchange": "in", "routing_key": name}], **queue}
+                for name, queue in queues.items()
+            },
+            permissions={self.vhost: permission or {"consume": list(queues), "publish": list(exchanges)}},
+        ).set_up()
+
+    @property
+    def app_url(self):
+        """The AMQP address for the user that `deploy` makes, who has only the compiled permissions."""
+        return self.broker.amqp_url(self.vhost, f"{self.vhost}:secret")
+
     def run(self, name, *flags):
         return command(name, self.path, "--url", self.url, *flags)
+
+    def cli(self, line, *words, then=()):
+        """A command that is not told the file. `line` is split at spaces, and `then` goes after `--`."""
+        address = ["--url", self.url] if self.url else []
+        return command(*line.split(), *words, *address, *(["--", *then] if then else []))
 
     def plan(self, *flags):
         result = self.run("plan", "--format", "json", *flags)
@@ -103,6 +169,29 @@ class Project:
 
     def publish(self, exchange, routing_key, bodies, **properties):
         self.broker.publish(self.vhost, exchange, routing_key, bodies, **properties)
+
+    def send(self, exchange, messages):
+        self.broker.send(self.vhost, exchange, messages)
+
+    def fill(self, queue, bodies):
+        self.broker.fill(self.vhost, queue, bodies)
+
+    def reject(self, queue, count):
+        with self.broker.channel(self.vhost) as channel:
+            for _ in range(count):
+                method = eventually(lambda: channel.basic_get(queue)[0])
+                channel.basic_reject(method.delivery_tag, requeue=False)
+
+    def counts(self, queue):
+        return self.broker.counts(self.vhost, queue)
+
+    def await_ready(self, queue, count):
+        eventually(lambda: self.counts(queue) == (count, 0))
+
+    def take(self, queue, count=0):
+        """Remove the messages, once there are at least that many and no consumer can be holding more."""
+        eventually(lambda: (now := self.counts(queue))[0] >= count and now[1] == 0)
+        return self.broker.take_all(self.vhost, queue)
 
     def ready(self, queue):
         return self.broker.ready(self.vhost, queue)

@@ -14,7 +14,7 @@ from rabbit_setup import Publisher, Retry, Worker
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND, ROOT
 from tests.support.ladders import LivePublisher
-from tests.support.messaging import fill, numbered
+from tests.support.messaging import numbered
 from tests.support.project import command
 from tests.support.transcripts import shown
 from tests.transfers.migrate import dying
@@ -142,7 +142,7 @@ def test_a_kill_of_the_tool_at_each_step_loses_nothing(move):
     before, sent = new.definitions(), []
 
     for step in dying.STEPS:
-        fill(old.broker, old.vhost, "jobs", batch := numbered(600, start=len(sent)))
+        old.broker.fill(old.vhost, "jobs", batch := numbered(600, start=len(sent)))
         sent += batch
         line = [sys.executable, "-m", dying.__name__, step, *arguments(move)]
         assert subprocess.run(line, cwd=ROOT, capture_output=True).returncode == -signal.SIGKILL
@@ -165,7 +165,7 @@ def test_following_outlasts_a_kill_of_either_broker(between, own_old_broker, own
     with following(move) as migration:
         with LivePublisher(old, "", "jobs", pause=0.1) as publisher:
             for outages, victim in enumerate((new.broker, old.broker), 1):
-                fill(old.broker, vhost, "jobs", batch := numbered(5_000, start=len(sent)))
+                old.broker.fill(vhost, "jobs", batch := numbered(5_000, start=len(sent)))
                 sent += batch
                 eventually(lambda: new.ready("jobs") > len(sent) - 4_500, interval=0.01)  # noqa: B023
                 victim.kill()

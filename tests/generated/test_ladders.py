@@ -111,10 +111,10 @@ def test_killing_the_broker_under_retrying_messages_loses_none(each_own_broker, 
     parked = set()
     try:
         eventually(lambda: len(rejected) > 2000)
-        project.broker.kill()
-        project.broker.start()
-        # The broker's forwarder of dead letters may take three minutes to try again.
-        eventually(lambda: parked.update(project.bodies("q.error")) or parked == set(bodies), 400, interval=1)
+        with project.broker.prompt_forwarder():
+            project.broker.kill()
+            project.broker.start()
+            eventually(lambda: parked.update(project.bodies("q.error")) or parked == set(bodies), 180, 1)
     finally:
         stopping.set()
         consumer.join()

@@ -3,7 +3,7 @@
 import pika
 import pytest
 
-from tests.support.sites import failed
+from tests.support.messaging import bodies, failed
 
 TOPOLOGY = """
     exchanges: {dead: {type: direct}, shards: {type: x-consistent-hash}}
@@ -29,28 +29,28 @@ DOUBTS = {
 }
 
 
-def test_work_that_has_not_failed_goes_only_on_the_users_word(broker, make_site):
-    site = make_site(broker, TOPOLOGY)
-    site.send("", [(name, b"1", None) for name in DOUBTS])
-    site.send("", [(name, b"1", failed("gone", "KeyError")) for name in ("perishable.dlq", "graveyard")])
+def test_work_that_has_not_failed_goes_only_on_the_users_word(broker, make_project):
+    project = make_project(broker, TOPOLOGY)
+    project.send("", [(name, b"1", None) for name in DOUBTS])
+    project.send("", [(name, b"1", failed("gone", "KeyError")) for name in ("perishable.dlq", "graveyard")])
     for name, doubt in DOUBTS.items():
         for action in ("discard --yes", "discard --dry-run", "replay --yes"):
-            result = site.run(f"errors {action} --queue {name}")
+            result = project.cli(f"errors {action} --queue {name}")
             assert (result.code, doubt in result.err, "--any-queue" in result.err) == (1, True, True), name
-        assert "1 parked message" in site.run(f"errors list --queue {name}").out
-        site.await_ready(name, 1)
+        assert "1 parked message" in project.cli(f"errors list --queue {name}").out
+        project.await_ready(name, 1)
 
     for words in ("jobs --any-queue", "perishable.dlq", "graveyard"):
-        assert site.run(f"errors discard --yes --queue {words}").code == 0
-        assert site.counts(words.split()[0]) == (0, 0)
+        assert project.cli(f"errors discard --yes --queue {words}").code == 0
+        assert project.counts(words.split()[0]) == (0, 0)
 
 
-def test_a_message_that_names_its_origin_is_evidence_for_a_replay_alone(broker, make_site):
-    site = make_site(broker, "queues: {aside: {type: classic}, work: {type: classic}}")
-    site.send("", [("aside", b"1", failed("work", "KeyError"))])
-    assert site.run("errors discard --yes --queue aside").code == 1
-    assert site.run("errors replay --queue aside").code == 0
-    assert site.bodies("work") == [b"1"]
+def test_a_message_that_names_its_origin_is_evidence_for_a_replay_alone(broker, make_project):
+    project = make_project(broker, "queues: {aside: {type: classic}, work: {type: classic}}")
+    project.send("", [("aside", b"1", failed("work", "KeyError"))])
+    assert project.cli("errors discard --yes --queue aside").code == 1
+    assert project.cli("errors replay --queue aside").code == 0
+    assert bodies(project.take("work")) == [b"1"]
 
 
 @pytest.mark.parametrize(
@@ -60,8 +60,8 @@ def test_a_message_that_names_its_origin_is_evidence_for_a_replay_alone(broker, 
         ("type: quorum, arguments: {x-delivery-limit: 20}", "up to 5 of 5"),
     ],
 )
-def test_discard_leaves_what_has_no_sign_of_failure(broker, make_site, settings, preview):
-    site = make_site(broker, f"queues: {{error: {{{settings}}}, work: {{type: classic}}}}")
+def test_discard_leaves_what_has_no_sign_of_failure(broker, make_project, settings, preview):
+    project = make_project(broker, f"queues: {{error: {{{settings}}}, work: {{type: classic}}}}")
     death = {"queue": "work", "reason": "rejected", "count": 1, "exchange": "", "routing-keys": ["work"]}
     messages = {
         b"new": None,
@@ -70,21 +70,21 @@ def test_discard_leaves_what_has_no_sign_of_failure(broker, make_site, settings,
         b"moved": pika.BasicProperties(headers={"rabbit-setup-deaths": [death]}),
         b"spring": pika.BasicProperties(headers={"x-exception-stacktrace": "java.io.IOException: no"}),
     }
-    site.send("", [("error", *message) for message in messages.items()])
-    assert preview in site.run("errors discard --dry-run --queue error").out
+    project.send("", [("error", *message) for message in messages.items()])
+    assert preview in project.cli("errors discard --dry-run --queue error").out
 
-    result = site.run("errors discard --yes --queue error")
+    result = project.cli("errors discard --yes --queue error")
     assert (result.code, "Discarded 3 of 5" in result.out, "Left 2 with no" in result.out) == (3, True, True)
-    assert site.bodies("error") == [b"new", b"on its next try"]
+    assert bodies(project.take("error")) == [b"new", b"on its next try"]
 
-    site.send("", [("error", b"new", None)])
-    assert site.run("errors discard --yes --queue error --any-queue").code == 0
-    assert site.counts("error") == (0, 0)
+    project.send("", [("error", b"new", None)])
+    assert project.cli("errors discard --yes --queue error --any-queue").code == 0
+    assert project.counts("error") == (0, 0)
 
 
-def test_a_frameworks_error_queue_that_cannot_be_looked_at_is_replayed(broker, make_site):
+def test_a_frameworks_error_queue_that_cannot_be_looked_at_is_replayed(broker, make_project):
     error = "{type: quorum, arguments: {x-delivery-limit: 20}}"
-    site = make_site(broker, f"queues: {{error: {error}, work: {{type: classic}}}}")
-    site.send("", [("error", b"1", pika.BasicProperties(headers={"NServiceBus.FailedQ": "work"}))])
-    assert site.run("errors replay --yes --queue error").code == 0
-    assert site.bodies("work") == [b"1"]
+    project = make_project(broker, f"queues: {{error: {error}, work: {{type: classic}}}}")
+    project.send("", [("error", b"1", pika.BasicProperties(headers={"NServiceBus.FailedQ": "work"}))])
+    assert project.cli("errors replay --yes --queue error").code == 0
+    assert bodies(project.take("work")) == [b"1"]

@@ -14,7 +14,7 @@ import pytest
 from rabbit_setup import Worker
 from tests.support.brokers import eventually
 from tests.support.commands import ROOT
-from tests.support.sites import failed
+from tests.support.messaging import bodies, failed
 from tests.support.transcripts import shown
 
 SHOP = """
@@ -64,19 +64,19 @@ def with_headers(headers, **properties):
     return pika.BasicProperties(headers=headers, **properties)
 
 
-def groups(site, *flags):
-    result = site.run("errors list --queue error --format json", *flags)
+def groups(project, *flags):
+    result = project.cli("errors list --queue error --format json", *flags)
     return result.json()["queues"][0]["groups"]
 
 
-def test_each_frameworks_message_goes_back_to_its_own_queue(each_broker, make_site):
-    site = make_site(each_broker, SHOP)
+def test_each_frameworks_message_goes_back_to_its_own_queue(each_broker, make_project):
+    project = make_project(each_broker, SHOP)
     kept = {"MT-Fault-Address": "elsewhere", "rbs2-senttime": HOUR_AGO.isoformat()}
     messages = {name: headers | kept for name, headers in FRAMEWORKS.items()}
     messages |= {"shared": SPRING | {"x-original-routingKey": "order.shared"}, "bare": {}}
-    site.send("", [("error", name.encode(), with_headers(headers)) for name, headers in messages.items()])
+    project.send("", [("error", name.encode(), with_headers(headers)) for name, headers in messages.items()])
 
-    found = groups(site, "--group-by", "cause", "--group-by", "exception-text")
+    found = groups(project, "--group-by", "cause", "--group-by", "exception-text")
     assert {
         (g["cause"], g["exception_text"]): g["oldest_age"] and g["oldest_age"] // 3600 for g in found
     } == {
@@ -86,27 +86,27 @@ def test_each_frameworks_message_goes_back_to_its_own_queue(each_broker, make_si
         ("java.lang.IllegalStateException", "closed"): None,
         ("unknown", None): None,
     }
-    result = site.run("errors replay --queue error")
+    result = project.cli("errors replay --queue error")
     assert (result.code, "Left 2 " in result.out) == (3, True)
     for name in FRAMEWORKS:
-        ((method, properties, body),) = site.take(name)
+        ((method, properties, body),) = project.take(name)
         assert (body.decode(), method.routing_key) == (name, "order.new" if name == "spring" else name)
         assert properties.headers == {**kept, "rabbit-setup-exchange": "events" if name == "spring" else ""}
-    assert site.counts("bystander") == (0, 0)
+    assert project.counts("bystander") == (0, 0)
 
-    assert [site.run("errors replay --queue error --to", to).code for to in ("typo", "error")] == [1, 64]
-    assert site.run("errors replay --to spring").code == 64
-    site.send("", [("error", b"rebus", with_headers(FRAMEWORKS["rebus"]))])
-    assert "2 of them named no queue" in site.run("errors replay --queue error --to spring").out
-    assert [site.bodies(name) for name in ("spring", "rebus", "error")] == [
+    assert [project.cli("errors replay --queue error --to", to).code for to in ("typo", "error")] == [1, 64]
+    assert project.cli("errors replay --to spring").code == 64
+    project.send("", [("error", b"rebus", with_headers(FRAMEWORKS["rebus"]))])
+    assert "2 of them named no queue" in project.cli("errors replay --queue error --to spring").out
+    assert [bodies(project.take(name)) for name in ("spring", "rebus", "error")] == [
         [b"shared", b"bare"],
         [b"rebus"],
         [],
     ]
 
 
-def test_filters_groups_and_packed_bodies(broker, make_site):
-    site = make_site(broker, SHOP)
+def test_filters_groups_and_packed_bodies(broker, make_project):
+    project = make_project(broker, SHOP)
     messages = [
         (b"plain \xc3\xa9", with_headers({"customer": 42, "vip": True}, correlation_id="c1")),
         (
@@ -124,7 +124,7 @@ def test_filters_groups_and_packed_bodies(broker, make_site):
         (b"a liar", with_headers({}, content_encoding="gzip")),
         (gzip.compress(bytes(50_000_000) + b"needle", 1), with_headers({})),
     ]
-    site.send("", [("error", *message) for message in messages])
+    project.send("", [("error", *message) for message in messages])
     for flags, count in {
         "--header customer=42": 2,
         "--header customer=42 --header customer=7": 3,
@@ -134,17 +134,17 @@ def test_filters_groups_and_packed_bodies(broker, make_site):
         "--body é --body liar": 2,
         "--correlation-id c1": 2,
     }.items():
-        assert sum(group["count"] for group in groups(site, *flags.split())) == count, flags
+        assert sum(group["count"] for group in groups(project, *flags.split())) == count, flags
     assert [
-        group["header:Authorization"] for group in groups(site, "--group-by", "header:Authorization")
+        group["header:Authorization"] for group in groups(project, "--group-by", "header:Authorization")
     ].count("***") == 1
-    by_customer = groups(site, "--group-by", "header:customer", "--group-by", "routing-key")
+    by_customer = groups(project, "--group-by", "header:customer", "--group-by", "routing-key")
     assert [(g["header:customer"], g["routing_key"], g["count"]) for g in by_customer] == [
         (None, "error", 3),
         ("42", "error", 2),
         ("7", "error", 1),
     ]
-    shown = site.run("errors show --queue error").out
+    shown = project.cli("errors show --queue error").out
     for text in (
         "correlation_id: c1",
         "vip: true",
@@ -154,16 +154,16 @@ def test_filters_groups_and_packed_bodies(broker, make_site):
         assert text in shown
     assert "hunter2" not in shown
     for flags in (["--header", "customer"], ["--body", ""], ["--group-by", "customer"]):
-        assert site.run("errors list --queue error", *flags).code == 64
+        assert project.cli("errors list --queue error", *flags).code == 64
 
 
-def test_a_file_is_checked_whole_and_its_edits_are_sent(broker, make_site):
-    site = make_site(
+def test_a_file_is_checked_whole_and_its_edits_are_sent(broker, make_project):
+    project = make_project(
         broker,
         "queues: {thumbnails: {type: classic, error_queue: true}, full: {type: classic, "
         "arguments: {x-max-length: 0, x-overflow: reject-publish}}}",
     )
-    old = json.loads((ROOT / "tests/errors/export-1.jsonl").read_text()) | {"vhost": site.vhost}
+    old = json.loads((ROOT / "tests/errors/export-1.jsonl").read_text()) | {"vhost": project.vhost}
     edited = old | {
         "body": "mended",
         "routing_key": "picture.old",
@@ -173,7 +173,7 @@ def test_a_file_is_checked_whole_and_its_edits_are_sent(broker, make_site):
 
     def replay(*records, flags=()):
         Path("e.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-        return site.run("errors replay --from-file e.jsonl", *flags)
+        return project.cli("errors replay --from-file e.jsonl", *flags)
 
     for change, fault in [
         ({"vhost": "elsewhere"}, "no vhost"),
@@ -184,10 +184,10 @@ def test_a_file_is_checked_whole_and_its_edits_are_sent(broker, make_site):
         result = replay(old, old | change)
         assert (result.code, "e.jsonl:2: " in result.err, fault in result.err) == (1, True, True), result.err
     assert "Would replay 1 of 2" in replay(old, edited, flags=["--dry-run", "--body", "mended"]).out
-    assert site.counts("thumbnails") == (0, 0)
+    assert project.counts("thumbnails") == (0, 0)
 
     assert replay(old, edited).code == 0
-    first, second = site.take("thumbnails")
+    first, second = project.take("thumbnails")
     assert (first[0].routing_key, first[1].message_id, first[2]) == ("picture.new", "1", "é".encode())
     assert "rabbit-setup-failures" not in first[1].headers
     assert (second[0].routing_key, second[2]) == ("picture.old", b"mended")
@@ -198,42 +198,42 @@ def test_a_file_is_checked_whole_and_its_edits_are_sent(broker, make_site):
 
 
 @pytest.mark.parametrize("parked_by", ["worker", "broker"])
-def test_a_message_that_a_shovel_moved_back_gets_its_retries_again(each_broker, make_site, parked_by):
-    site = make_site(each_broker, "queues: {work: {retry: [10ms, 10ms]}}")
-    url, attempts = each_broker.amqp_url(site.vhost), []
+def test_a_message_that_a_shovel_moved_back_gets_its_retries_again(each_broker, make_project, parked_by):
+    project = make_project(each_broker, "queues: {work: {retry: [10ms, 10ms]}}")
+    url, attempts = each_broker.amqp_url(project.vhost), []
 
     def fail(message):
         attempts.append(message.attempt)
         raise TimeoutError
 
-    site.send("", [("work", b"", None)])
+    project.send("", [("work", b"", None)])
     if parked_by == "worker":
         Worker(url, "work", fail, max_messages=3, time_limit=60).run()
     else:
-        site.reject("work", 3)
-    site.await_ready("work.error", 1)
+        project.reject("work", 3)
+    project.await_ready("work.error", 1)
     # What the management page's "Move messages" sets up.
     shovel = {"src-uri": url, "src-queue": "work.error", "dest-uri": url, "dest-queue": "work"}
     shovel |= {"src-delete-after": 1, "dest-add-forward-headers": False}
-    each_broker.put("parameters", "shovel", site.vhost, "move", body={"value": shovel})
-    eventually(lambda: each_broker.get("parameters", "shovel", site.vhost, "move") is None)
+    each_broker.put("parameters", "shovel", project.vhost, "move", body={"value": shovel})
+    eventually(lambda: each_broker.get("parameters", "shovel", project.vhost, "move") is None)
     attempts.clear()
     Worker(url, "work", fail, max_messages=3, time_limit=20).run()
     assert attempts == [1, 2, 3]
-    site.await_ready("work.error", 1)
+    project.await_ready("work.error", 1)
 
 
-def test_the_incident_in_the_runbook(broker, make_site):
-    site = make_site(broker, "queues: {thumbnails: {error_queue: true, alerts: {max_errors: 5}}}")
+def test_the_incident_in_the_runbook(broker, make_project):
+    project = make_project(broker, "queues: {thumbnails: {error_queue: true, alerts: {max_errors: 5}}}")
     parked = [("acme", "TimeoutError", b"a.jpg")] * 3 + [("acme", "BadImage", b"b.jgp")] * 2
-    site.send(
+    project.send(
         "thumbnails.error",
         [
             ("picture.new", body, failed("thumbnails", cause, ago=60, headers={"customer": customer}))
             for customer, cause, body in [*parked, ("globex", "TimeoutError", b"c.jpg")]
         ],
     )
-    story = (ROOT / "docs/guides/runbook.md").read_text().split("\n## ")[1].replace("media", site.vhost)
+    story = (ROOT / "docs/guides/runbook.md").read_text().split("\n## ")[1].replace("media", project.vhost)
     steps = re.findall(r"^\$ rabbit-setup (.*)\n((?:[^$`].*\n)*)", story, re.MULTILINE)
     assert len(steps) == 10
     for line, printed in steps:
@@ -243,7 +243,7 @@ def test_the_incident_in_the_runbook(broker, make_site):
         expected = [row.removesuffix("1m").split() for row in printed.splitlines()]
 
         def is_as_told(line=line, expected=expected):
-            result = site.run("", *shlex.split(line))
+            result = project.cli("", *shlex.split(line))
             rows = [
                 row.split()[: len(words)]
                 for row, words in zip(result.out.splitlines(), expected, strict=False)
@@ -251,21 +251,21 @@ def test_the_incident_in_the_runbook(broker, make_site):
             return rows == expected and result.code == (2 if "CRITICAL" in result.out else 0)
 
         assert eventually(is_as_told, interval=1) if line == "check" else is_as_told(), line
-    assert sorted(site.bodies("thumbnails")) == [b"a.jpg"] * 3 + [b"b.jpg"] * 2 + [b"c.jpg"]
-    assert site.counts("thumbnails.error") == (0, 0)
+    assert sorted(bodies(project.take("thumbnails"))) == [b"a.jpg"] * 3 + [b"b.jpg"] * 2 + [b"c.jpg"]
+    assert project.counts("thumbnails.error") == (0, 0)
 
 
-def test_the_runbook_keeps_a_copy_of_what_it_discards(broker, make_site):
-    site = make_site(broker, "queues: {thumbnails: {error_queue: true}}")
+def test_the_runbook_keeps_a_copy_of_what_it_discards(broker, make_project):
+    project = make_project(broker, "queues: {thumbnails: {error_queue: true}}")
     parked = [("BadImage", 7200, b"old"), ("BadImage", 60, b"new"), ("TimeoutError", 7200, b"other")]
-    site.send(
+    project.send(
         "thumbnails.error", [("k", body, failed("thumbnails", cause, ago=ago)) for cause, ago, body in parked]
     )
 
-    assert site.run("", *shown("runbook", "errors export")).code == 0
-    assert site.run("", *shown("runbook", "errors discard"), "--yes").code == 0
+    assert project.cli("", *shown("runbook", "errors export")).code == 0
+    assert project.cli("", *shown("runbook", "errors discard"), "--yes").code == 0
 
     assert (
         len([line for line in Path("bad-images.jsonl").read_text().splitlines() if "BadImage" in line]) == 2
     )
-    assert site.bodies("thumbnails.error") == [b"new", b"other"]
+    assert bodies(project.take("thumbnails.error")) == [b"new", b"other"]

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from rabbit_setup._kinds import KINDS
-from tests.support.commands import ROOT, rabbit_setup
+from tests.support.commands import ROOT
+from tests.support.project import command_process
 
 # The broker has no such thing, so a cap is stored as a policy.
 MODULE = """
@@ -42,7 +43,7 @@ def run(tmp_path):
     entry = {"properties": FIELDS, "additionalProperties": False}
     schema["$defs"]["vhost"]["properties"]["caps"] = {"additionalProperties": entry}
     path.write_text(json.dumps(schema))
-    return lambda *arguments: rabbit_setup(*arguments, cwd=tmp_path)
+    return lambda *arguments: command_process(*arguments, cwd=tmp_path)
 
 
 def write(path, vhost, **caps):
@@ -61,9 +62,9 @@ def test_it_is_merged_linted_compared_and_converted(run, tmp_path):
     one = write(tmp_path / "one.yml", "v", a={"length": 5})
     two = write(tmp_path / "two.yml", "v", b={"pattern": "("})
 
-    findings = json.loads(run("lint", one, two, "--format", "json").stdout)["diagnostics"]
-    compared = run("plan", write(two, "v", a={"length": 6}), "--against", one).stdout
-    definitions = json.loads(run("convert", one, "--to", "definitions").stdout)
+    findings = json.loads(run("lint", one, two, "--format", "json").out)["diagnostics"]
+    compared = run("plan", write(two, "v", a={"length": 6}), "--against", one).out
+    definitions = json.loads(run("convert", one, "--to", "definitions").out)
 
     assert [finding["rule"] for finding in findings] == ["invalid-pattern"]
     assert '~ cap "a"' in compared
@@ -73,10 +74,10 @@ def test_it_is_merged_linted_compared_and_converted(run, tmp_path):
 def test_it_is_saved_applied_and_exported(run, tmp_path, broker, vhost):
     path, url = write(tmp_path / "one.yml", vhost, a={"length": 5}), ("--url", broker.url)
 
-    assert run("plan", path, "--out", "plan.json", *url).returncode == 0
-    assert run("apply", "--plan", "plan.json", "--yes", *url).returncode == 0
+    assert run("plan", path, "--out", "plan.json", *url).code == 0
+    assert run("apply", "--plan", "plan.json", "--yes", *url).code == 0
 
     assert broker.get("policies", vhost, "a")["definition"] == {"max-length": 5}
-    assert run("plan", path, "--detailed-exitcode", *url).returncode == 0
-    exported = yaml.safe_load(run("export", "--vhost", vhost, *url).stdout)
+    assert run("plan", path, "--detailed-exitcode", *url).code == 0
+    exported = yaml.safe_load(run("export", "--vhost", vhost, *url).out)
     assert exported["vhosts"][vhost]["caps"] == {"a": {"length": 5}}
