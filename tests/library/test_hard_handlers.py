@@ -227,7 +227,7 @@ def test_work_answers_probes_and_exits_though_its_handler_hangs(deploy, cable_to
 HUNG_THREADS = """
 import asyncio, time
 from concurrent.futures import ThreadPoolExecutor
-from rabbit_setup._cli import work
+from rabbit_setup._library.commands import work
 
 work._EXIT_SECONDS = 1
 
@@ -244,16 +244,8 @@ def test_work_exits_though_a_timed_out_handler_left_threads(deploy, tmp_path, ha
     project = deploy({"q": {"error_queue": True}})
     project.publish("in", "q", [b"x"])
     (tmp_path / "app.py").write_text(HUNG_THREADS)
-    arguments = [
-        "work",
-        f"app:{handler}",
-        "--queue",
-        "q",
-        "--amqp-url",
-        project.app_url,
-        "--max-messages",
-        "1",
-    ]
+    arguments = ["work", f"app:{handler}", "--queue", "q", "--max-messages", "1"]
+    arguments += ["--amqp-url", project.app_url]
     with python("-m", "rabbit_setup", *arguments, "--handler-timeout", "500ms", cwd=tmp_path) as worker:
         assert worker.wait(60) == 1
     assert cause(project.take("q.error", 1)[0][1]) == ("HandlerTimeout", 1)

@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
-from rabbit_setup._cli import run
 from rabbit_setup._terminal.output import inert_output
+from tests.support.project import command
 
 NAMES = [
     "::error::a",
@@ -28,7 +28,7 @@ def commands_in(text):
 
 
 @pytest.fixture
-def output(tmp_path, monkeypatch, capsys):
+def output(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     queue = {"bindings": [{"exchange": "e"}], "alerts": {"max_depth": 5}, "arguments": {"x-mesage-ttl": 1}}
     vhost = {"exchanges": {"e": {"type": "fanout"}}, "queues": dict.fromkeys(NAMES, queue)}
@@ -36,11 +36,7 @@ def output(tmp_path, monkeypatch, capsys):
     (tmp_path / "old.yml").write_text("vhosts: {v: }")
     (tmp_path / "::error::.json").write_text(json.dumps({"queues": [{"name": name} for name in NAMES]}))
 
-    def call(line):
-        run(line.split())
-        return capsys.readouterr()
-
-    return call
+    return lambda line: command(*line.split())
 
 
 def test_both_streams_are_guarded_at_every_line(capsys):
@@ -81,7 +77,8 @@ def test_converted_files_read_back_the_same(output):
     ],
 )
 def test_no_command_prints_one(output, line):
-    text = "\n".join(output(line))
+    result = output(line)
+    text = f"{result.out}\n{result.err}"
     assert commands_in(text) == []
     assert re.search("vso|missing", text)
 
