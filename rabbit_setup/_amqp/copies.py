@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rabbit_setup._amqp import header_names as names
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.headers import Headers
-from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, PERSISTENT, Delivery, Outgoing
+from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, PERSISTENT, Delivery, Outgoing, Properties
 from rabbit_setup._model.names import RESEND_TO_QUEUE, LadderNames, resend_to_step
 
 MAX_TEXT_BYTES = 1_000
@@ -105,6 +105,35 @@ def moved_copy(delivery: Delivery, exchange: str, *, queue: str, last_hop: bool 
     if last_hop and expiration:
         return copy._replace(properties=copy.properties._replace(expiration=expiration))
     return copy
+
+
+def held_copy(delivery: Delivery, exchange: str, *, queue: str) -> Outgoing:
+    """The copy for a holding queue, which would put a message with a priority first."""
+    copy = moved_copy(delivery, exchange, queue=queue)
+    if (priority := copy.properties.priority) is None:
+        return copy
+    headers = copy.properties.headers.adding({names.MOVED_PRIORITY: priority})
+    return copy._replace(properties=copy.properties._replace(headers=headers, priority=None))
+
+
+def with_its_priority(held: Delivery) -> Delivery:
+    if not isinstance(priority := held.headers.get(names.MOVED_PRIORITY), int):
+        return held
+    headers = held.headers.without([names.MOVED_PRIORITY])
+    return replace(held, properties=held.properties._replace(headers=headers, priority=priority % 256))
+
+
+def traced_original(trace: Delivery) -> Delivery:
+    """The message that the firehose has made this one of."""
+    described = trace.headers.table("properties")
+    values: dict[str, Any] = {name: described[name] for name in Properties._fields if name in described}
+    values = {
+        k: v.decode("utf-8", "surrogateescape") if isinstance(v, bytes) else v for k, v in values.items()
+    }
+    if "timestamp" in values:
+        values["timestamp"] %= 2**32  # the firehose cuts it to 32 signed bits
+    values["headers"] = described.table("headers")
+    return Delivery("", str(trace.headers["routing_keys"][0]), Properties(**values), trace.body, trace.tag)
 
 
 def counted_in(copy: Outgoing, *, old: str, new: str) -> Outgoing:

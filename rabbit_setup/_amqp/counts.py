@@ -14,18 +14,22 @@ _BROKERS_PATIENCE_SECONDS = 0.25
 
 def sure_counts(connection: Connection, queue: str) -> QueueCounts:
     """As `queue_counts`, but a zero is believed only if it came too soon to be a timeout."""
-    deadline = time.monotonic() + connection.timeout
-    round_trip = connection.timeout
     with Channel(connection) as channel:
-        while time.monotonic() < deadline:
-            start = time.monotonic()
-            reply = channel.call("queue_declare", queue=queue, passive=True)
-            answered = time.monotonic()
-            counts = QueueCounts(reply.message_count, reply.consumer_count)
-            if any(counts) or answered - start < _BROKERS_PATIENCE_SECONDS:
-                return counts
-            channel.call("basic_qos", prefetch_count=0)
-            round_trip = min(round_trip, time.monotonic() - answered)
-            if answered - start < 1.5 * round_trip:  # the network alone explains it
-                return counts
+        return sure_counts_on(channel, queue)
+
+
+def sure_counts_on(channel: Channel, queue: str) -> QueueCounts:
+    round_trip = channel.connection.timeout
+    deadline = time.monotonic() + round_trip
+    while time.monotonic() < deadline:
+        start = time.monotonic()
+        reply = channel.call("queue_declare", queue=queue, passive=True)
+        answered = time.monotonic()
+        counts = QueueCounts(reply.message_count, reply.consumer_count)
+        if any(counts) or answered - start < _BROKERS_PATIENCE_SECONDS:
+            return counts
+        channel.call("basic_qos", prefetch_count=0)
+        round_trip = min(round_trip, time.monotonic() - answered)
+        if answered - start < 1.5 * round_trip:  # the network alone explains it
+            return counts
     raise DeniedError(f"{quoted(queue)} is too busy to say how many messages it holds. Try again.")

@@ -34,6 +34,8 @@ STEP_EXCHANGE = "rabbit-setup-step-exchange"
 """During a move only: the `Q.retry.<i>` through which the message had come back."""
 MOVED_EXPIRATION = "rabbit-setup-moved-expiration"
 """During a move only: the `expiration` that the last hop gives back."""
+MOVED_PRIORITY = "rabbit-setup-moved-priority"
+"""During a move only: the `priority`, by which a holding queue would reorder."""
 
 VERSION = "rabbit-setup-version"
 """The version of a typed message."""

@@ -93,6 +93,11 @@ class Headers(Mapping[str, Any]):
         fields[new] = fields.pop(old)
         return Headers(fields)
 
+    def table(self, name: str) -> "Headers":
+        """The nested table under this name, with its values as they were on the wire."""
+        encoded = self._fields.get(name, b"")
+        return Headers.read(encoded, 1)[0] if encoded[:1] == b"F" else NO_HEADERS
+
     def __getitem__(self, name: str) -> Any:
         encoded = self._fields[name]
         try:

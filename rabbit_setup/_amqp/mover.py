@@ -12,6 +12,7 @@ from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.messages import PERSISTENT, Delivery, Outgoing
 from rabbit_setup._amqp.reader import WINDOW, QueueReader
 from rabbit_setup._amqp.sender import Batch, Sender
+from rabbit_setup._amqp.tap import Tap
 from rabbit_setup._model.errors import BrokerError
 
 _BATCH_SIZE = 250
@@ -82,6 +83,18 @@ def move(
     return mover.tally
 
 
+def move_held(tap: Tap, decide: Decide, *, to: Connection, limit: int) -> Tally:
+    """As `move`, for the messages that a tap holds."""
+    mover = _Mover(Sender(to), decide, False, None, lambda _: None)
+    tap.begin_reading(limit)
+    try:
+        mover.run(tap)
+    finally:
+        tap.end_reading()
+        mover.sender.close()
+    return mover.tally
+
+
 class Pace:
     """Keeps to `rate` messages a second, in batches that are small enough to flow evenly."""
 
@@ -110,7 +123,7 @@ class _Mover:
         self._in_flight: deque[tuple[list[int], Batch]] = deque()
         self._error: BrokerError | None = None
 
-    def run(self, reader: QueueReader) -> None:
+    def run(self, reader: QueueReader | Tap) -> None:
         try:
             while not (reader.is_finished or self.is_stopped):
                 deliveries = reader.take(self._pace.batch_size, wait=not self._in_flight)
@@ -124,7 +137,7 @@ class _Mover:
         if self._error:
             raise self._error
 
-    def _send(self, reader: QueueReader, deliveries: list[Delivery]) -> None:
+    def _send(self, reader: QueueReader | Tap, deliveries: list[Delivery]) -> None:
         tags, copies = [], []
         for delivery in deliveries:
             verdict = self._decide(delivery)
@@ -143,7 +156,7 @@ class _Mover:
         self._pace.wait_to_send(len(copies))
         self._in_flight.append((tags, self.sender.send(copies)))
 
-    def _settle_oldest(self, reader: QueueReader) -> None:
+    def _settle_oldest(self, reader: QueueReader | Tap) -> None:
         tags, batch = self._in_flight.popleft()
         outcomes = batch.outcomes()
         confirmed = [tag for tag, outcome in zip(tags, outcomes, strict=True) if outcome is None]

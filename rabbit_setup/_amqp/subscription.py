@@ -40,8 +40,9 @@ class Subscription:
         """Done once no ack can reach the broker any more. Its exception says why, unless we closed."""
         self._channel.closed.add_done_callback(self._on_close)
 
-    def start(self, *, goes_first: bool = False) -> None:
+    def start(self, *, goes_first: bool = False, prefetch: int | None = None) -> None:
         """With `goes_first`, other consumers get a message only while this one's prefetch is full."""
+        self._prefetch = prefetch or self._prefetch
         self._connection.wait(self._channel.opened)
         self._connection.call_soon(lambda: self._channel.raw.add_on_cancel_callback(self._on_cancel))
         self._channel.call("basic_qos", prefetch_count=self._prefetch)

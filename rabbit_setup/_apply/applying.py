@@ -62,7 +62,7 @@ def apply_plan(
             consent.check(attempt.changeset)
         for name, executor in executors.items():
             try:
-                executor.run()
+                executor.run(wait)
             except (BrokerError, KeyboardInterrupt) as error:
                 # Moves may still be running, and keep their locks until their connections close.
                 locks.pop_all()

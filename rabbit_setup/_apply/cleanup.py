@@ -1,15 +1,18 @@
 """Remove the retired parts of ladders, once nothing waits in them or leads to them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from rabbit_setup._generated.holding import TRACE_RECORD
 from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._management.counts import prove_empty
 from rabbit_setup._management.deleting import delete_queue
+from rabbit_setup._management.firehose import Firehose
 from rabbit_setup._management.journal import Journal, RolledBackError, delete
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.resource import Key
+from rabbit_setup._model.names import MOVE_PREFIX
+from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._routing.policies import Policies
 
@@ -56,3 +59,14 @@ def clean_up(session: Session, retired: Collection[Key], edited: Collection[Key]
             delete(session.client, [exchange])
             users[exchange.key.sibling("exchange", str(onward[exchange.key]))] -= 1
             journal.cleaned.append(exchange.key)
+
+
+def remove_stale_marks(session: Session, cleanup: Iterable[Resource], journal: Journal) -> None:
+    """What a transfer has left behind that is over: the mark of a rename, or the tracing of a vhost."""
+    for key in (resource.key for resource in cleanup if resource.key.name.startswith(MOVE_PREFIX)):
+        with journal.writing():
+            if key.name == TRACE_RECORD:
+                Firehose(session, key.vhost_key).release()
+            else:
+                delete(session.client, [Resource(key, {})])
+        journal.cleaned.append(key)

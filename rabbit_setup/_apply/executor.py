@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from rabbit_setup._apply.bulk import import_creates
-from rabbit_setup._apply.cleanup import clean_up
+from rabbit_setup._apply.cleanup import clean_up, remove_stale_marks
 from rabbit_setup._apply.hash_bindings import refill_slot
 from rabbit_setup._apply.readback import discrepancies
 from rabbit_setup._apply.removal import remove_queues
@@ -44,37 +44,39 @@ class Executor:
         self._journal = journal
         self.replacer = Replacer(session, plan, consent, journal)
 
-    def run(self) -> None:
+    def run(self, wait: float) -> None:
         """Failures are in the journal. Raises only where no one step is to blame."""
-        ordered, renames = self._plan.stages, self._plan.renames
-        retired = [part.key for part in self._plan.comparison.cleanup]
-        building = [stage for stage in ordered if stage.phase < Phase.DELETE]
-        deleting = [stage for stage in ordered if stage.phase is Phase.DELETE]
-        renaming = None
-        if renames:
-            from rabbit_setup._transfers.renaming import Renaming  # with pika, which most runs never need
+        plan, renaming = self._plan, None
+        building = [stage for stage in plan.stages if stage.phase < Phase.DELETE]
+        remove_stale_marks(self._session, plan.comparison.cleanup, self._journal)
+        if plan.renames:
+            from rabbit_setup._transfers.rename.renaming import (
+                Renaming,  # with pika, which most runs never need
+            )
 
-            renaming = Renaming(self._session, renames, self._transition, self._journal)
-        # Messages are doubled while both the old and the new queue are bound, so renames come early.
+            renaming = Renaming(self._session, plan, self._consent, self._journal, wait)
+            renaming.begin()
+        bindings = [step for stage in building if stage.phase is Phase.RENAME for step in stage.steps]
         is_built = (
-            all(self._build(stage) for stage in building if stage.phase < Phase.REPLACE_QUEUES)
-            and (renaming is None or renaming.carry_over())
-            and all(self._build(stage) for stage in building if stage.phase >= Phase.REPLACE_QUEUES)
+            all(self._build(stage) for stage in building if stage.phase < Phase.RENAME)
+            and (renaming is None or renaming.carry_over(bindings))
+            and all(self._build(stage) for stage in building if stage.phase > Phase.RENAME)
         )
         self.replacer.finish()
+        postponed = renaming.postponed if renaming else set()
+        deleting = [stage.without(postponed) for stage in plan.stages if stage.phase is Phase.DELETE]
         if not is_built or (deleting and not self._delete(deleting)):
             return
-        made = [step for stage in (*building, *deleting) for step in stage.steps]
-        olds = {rename.old for rename in renames}
-        kept = [r for r in self._plan.restored if subject_of(r) not in olds]
-        if made and not self._read_back(made, kept):
+        made = [step for stage in (*building, *deleting) for step in stage.steps if step.key not in postponed]
+        olds = {rename.old for rename in plan.renames}
+        if made and not self._read_back(made, [r for r in plan.restored if subject_of(r) not in olds]):
             return
         if renaming:
-            renaming.delete_unused()
-        if retired:
-            edited = {step.part_of or step.key for step in self._transition.steps}
+            renaming.retire()
+        if retired := [part.key for part in plan.comparison.cleanup]:
+            edited = {step.part_of or step.key for step in plan.steps}
             clean_up(self._session, retired, edited | olds, self._journal)
-        for stage in ordered:
+        for stage in plan.stages:
             if stage.phase is Phase.LOGIN and not self._change_login(stage):
                 return
 
@@ -105,7 +107,9 @@ class Executor:
                     if isinstance(error, UnreachableError | LoginError):
                         journal.stopping.set()
                     return
-                journal.succeed(step.key)
+                # A rename is done only once its queue has the bindings and the messages.
+                if not step.renames:
+                    journal.succeed(step.key)
 
         pool = ThreadPoolExecutor(width)
         try:

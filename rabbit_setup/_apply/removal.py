@@ -29,7 +29,7 @@ def remove_queues(session: Session, steps: Sequence[Step], consent: Consent, jou
             held = counts[step.key]
             if step.key in guarded and not is_empty(held):
                 journal.fail(step.key, f"It {held.in_words()} now, and {LOSES_MESSAGES} is not allowed.")
-            elif held.consumers and not consent.allows(DROPS_CONSUMERS, step):
+            elif held.takers and not consent.allows(DROPS_CONSUMERS, step):
                 journal.fail(step.key, f"It has consumers now, and {DROPS_CONSUMERS} is not allowed.")
         return not journal.failed
 
@@ -56,9 +56,11 @@ def _prove_beside_consumers(
     with ExitStack() as stack:
         caught = {}
         for key in consumed:
-            from rabbit_setup._amqp.interception import Interception
+            from rabbit_setup._amqp.tap import Tap
 
-            caught[key] = stack.enter_context(Interception(session.amqp(key.vhost), key.name)).caught
+            tap = stack.enter_context(Tap(session.amqp(key.vhost), key.name))
+            tap.start(20)
+            caught[key] = tap.held
         counts = prove_empty(session, queues, on_wait=journal.waiting)
         return counts | {
             key: Counts(len(found), sureness=Sureness.EXACT) for key, found in caught.items() if found

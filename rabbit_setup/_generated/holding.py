@@ -17,7 +17,12 @@ from rabbit_setup._routing.patterns import escape
 from rabbit_setup._routing.policies import Policies
 
 MARKER = "x-rabbit-setup-move"
-_MARKER_FORMAT = 1
+_MARKER_FORMAT = 2
+"""Format 1 had no `polled`, `node` or `vhost`, and no catch beside it."""
+TRACE_RECORD = f"{MOVE_PREFIX}trace"
+"""An exchange that lists the nodes on which we have switched the vhost's tracing on."""
+CATCH_SUFFIX = ".catch"
+FIREHOSE = "amq.rabbitmq.trace"
 _HARMFUL_KEYS = ("message-ttl", "expires", "max-length", "delivery-limit", "delayed-retry-", "federation-")
 
 
@@ -50,8 +55,23 @@ class Holding:
         return self._key("queue", "backlog")
 
     @property
-    def queues(self) -> tuple[Key, Key]:
-        return self.inbox, self.backlog
+    def caught(self) -> Key:
+        """Takes the firehose's copies of what is published to the queue by name."""
+        return self._key("queue", "caught")
+
+    @property
+    def queues(self) -> tuple[Key, Key, Key]:
+        """In the order in which they are emptied."""
+        return self.backlog, self.caught, self.inbox
+
+    @property
+    def catch(self) -> Key:
+        """Picks those copies out. The vhost stays traced for as long as any such exchange exists."""
+        return self.subject.sibling("exchange", self.prefix + CATCH_SUFFIX)
+
+    @property
+    def catch_binding(self) -> Resource:
+        return make_binding(FIREHOSE, self.catch, "publish.")
 
     @property
     def to_backlog(self) -> Key:
@@ -63,13 +83,23 @@ class Holding:
         return make_binding(self.to_backlog.name, self.backlog)
 
     @property
+    def way_in(self) -> Key:
+        """The fanout through which copies reach the queue. The next run uses one that a killed run left."""
+        return self._key("exchange", "carry")
+
+    @property
     def to_queue(self) -> Key:
+        """Bound to the new queue from when that may hold the only copy of a message."""
         return self._key("exchange", "return")
 
     @property
     def record(self) -> Key:
         """For a replacement that carries no messages: an exchange whose marker lists what to restore."""
         return self._key("exchange", "record")
+
+    @property
+    def renaming(self) -> Key:
+        return self._key("exchange", "renaming")
 
     @property
     def renamed(self) -> Key:
@@ -104,28 +134,43 @@ class Holding:
 
 def marker_arguments(marker: Marker) -> Attributes:
     objects = [[r.key.kind, r.key.name, r.attributes] for r in (marker.was, *marker.restore)]
-    consumers = {"consumers": marker.consumers} if marker.consumers else {}
-    return {MARKER: canonical({"format": _MARKER_FORMAT, "objects": objects, **consumers})}
+    more = {
+        "consumers": marker.consumers,
+        "polled": marker.is_polled,
+        "node": marker.node,
+        "vhost": marker.vhost,
+    }
+    given = {name: value for name, value in more.items() if value}
+    return {MARKER: canonical({"format": _MARKER_FORMAT, "objects": objects, **given})}
 
 
-def rename_mark(old: Key, new: Key) -> list[Resource]:
+def rename_mark(mark: Key, old: Key, new: Key) -> list[Resource]:
     """An exchange bound to the old queue, with the new name as the key. It goes when that queue does."""
     exchange = EXCHANGE.from_file({"type": "fanout", "auto_delete": True})
-    key = Holding(old).renamed
-    return [Resource(key, exchange), make_binding(key.name, old, new.name)]
+    return [Resource(mark, exchange), make_binding(mark.name, old, new.name)]
 
 
-def take_rename_marks(live: dict[Key, Resource]) -> dict[Key, Key]:
-    """By old queue, the new one. The marks leave `live`: no rule should keep them, or be stopped by them."""
-    found = {}
+def take_rename_marks(live: dict[Key, Resource]) -> tuple[dict[Key, Key], dict[Key, Key]]:
+    """By old queue, the new one: of the renames that are made, and of those that are only begun.
+
+    The marks leave `live`, since no rule should keep them, or be stopped by them.
+    """
+    made: dict[Key, Key] = {}
+    begun: dict[Key, Key] = {}
     for binding in [
         r for key, r in live.items() if key.name.startswith(MOVE_PREFIX) and key.kind == "binding"
     ]:
-        if source_of(binding) == Holding(old := destination_of(binding)).renamed:
-            found[old] = old.sibling("queue", binding["routing_key"])
+        names = Holding(old := destination_of(binding))
+        if (mark := source_of(binding)) in (names.renamed, names.renaming):
+            (made if mark == names.renamed else begun)[old] = old.sibling("queue", binding["routing_key"])
             del live[binding.key]
-            live.pop(source_of(binding), None)
-    return found
+            live.pop(mark, None)
+    return made, begun
+
+
+def traced_vhosts(live: Resources) -> list[Key]:
+    """Those whose tracing a replacement has switched on, and not yet off again."""
+    return [key.vhost_key for key in live if key.name == TRACE_RECORD and key.kind == "exchange"]
 
 
 def unfinished(live: Resources) -> dict[Key, Marker]:
@@ -142,18 +187,26 @@ def unfinished(live: Resources) -> dict[Key, Marker]:
 def _read_marker(holder: Resource) -> Marker:
     try:
         document = json.loads(holder["arguments"][MARKER])
-        if document["format"] != _MARKER_FORMAT:
+        if document["format"] not in (1, _MARKER_FORMAT):
             raise ValueError
         was, *restore = (
             Resource(holder.key.sibling(kind, name), values) for kind, name, values in document["objects"]
         )
-        consumers = int(document.get("consumers", 0))
+        consumers, vhost = int(document.get("consumers", 0)), dict(document.get("vhost", {}))
     except (ValueError, TypeError, KeyError):
         cure = "Finish that replacement with the version that began it."
         raise BrokerError(
             f"{quoted(holder.key.name)} has a marker that this version cannot read. {cure}"
         ) from None
-    return Marker(was, tuple(restore), holder.key.kind == "queue", consumers)
+    return Marker(
+        was,
+        tuple(restore),
+        holder.key.kind == "queue",
+        consumers,
+        bool(document.get("polled")),
+        document.get("node"),
+        vhost,
+    )
 
 
 def made_whole(live: Resources, markers: dict[Key, Marker]) -> Resources:
@@ -168,7 +221,7 @@ def made_whole(live: Resources, markers: dict[Key, Marker]) -> Resources:
     for marker in markers.values():
         whole.setdefault(marker.was.key, replace(marker.was, facts={"absent": True}))
     homes = {Holding(key).inbox: key for key in markers}
-    ways_in = {Holding(key).to_queue.name for key in markers}
+    ways_in = {way.name for key in markers for way in (Holding(key).to_queue, Holding(key).way_in)}
     for key, binding in live.items():
         if key.kind == "binding" and (home := homes.get(destination_of(binding))):
             returned = redirected(whole.pop(key), home)

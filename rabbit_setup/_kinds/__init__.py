@@ -4,7 +4,7 @@ import pkgutil
 from importlib import import_module
 
 from rabbit_setup._kinds.base import Kind
-from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.resource import Key, Resource, same
 
 _found = {
     value
@@ -31,3 +31,7 @@ def is_built_in(key: Key) -> bool:
 
 def subject_of(resource: Resource) -> Key:
     return KINDS[resource.key.kind].subject(resource)
+
+
+def is_current(wanted: Resource, live: Resource) -> bool:
+    return same(*KINDS[wanted.key.kind].comparable(wanted, live))

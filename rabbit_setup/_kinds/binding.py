@@ -46,6 +46,11 @@ def redirected(binding: Resource, destination: Key) -> Resource:
     return make_binding(binding["source"], destination, binding["routing_key"], binding["arguments"])
 
 
+def has_void_value(binding: Resource) -> bool:
+    """The management API lists one as null or as this word, and can write neither."""
+    return any(value in (None, "undefined") for value in binding["arguments"].values())
+
+
 def slot_of(binding: Resource, exchange_type: str | None) -> tuple[Key, Key, str] | None:
     """Some exchange types keep one entry for several bindings, and drop it when any of those is removed."""
     if exchange_type not in (CONSISTENT_HASH, JMS_TOPIC):

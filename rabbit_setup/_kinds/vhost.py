@@ -50,13 +50,16 @@ class VhostKind(Kind):
         merged = {name: wanted.attributes.get(name, current[name]) for name in _METADATA}
         requests = []
         if live is None or any(merged[name] != current[name] for name in _METADATA):
-            body = {name: value for name, value in merged.items() if value is not None}
-            requests.append(Request("PUT", self.path(wanted.key), body | {"tags": ",".join(merged["tags"])}))
+            requests.append(self.put(wanted.key, merged))
         if wanted.attributes.get(PROTECTED, current[PROTECTED]) != current[PROTECTED]:
             path = (*self.path(wanted.key), "deletion", "protection")
             requests.append(Request("POST", path, {}) if wanted[PROTECTED] else Request("DELETE", path))
         limits = ("vhost-limits", wanted.key.name)
         return requests + limit_requests(limits, wanted.attributes.get("limits"), current["limits"])
+
+    def put(self, key: Key, settings: Attributes) -> Request:
+        body = {name: settings[name] for name in (*_METADATA, "tracing") if settings.get(name) is not None}
+        return Request("PUT", self.path(key), body | {"tags": ",".join(settings["tags"])})
 
     def to_definitions(self, resource: Resource) -> Definitions:
         name, attributes = resource.key.name, dict(resource.attributes)

@@ -9,7 +9,7 @@ from rabbit_setup._kinds.base import Row
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
-from rabbit_setup._model.clients import Client, Consumer, VhostClients, named
+from rabbit_setup._model.clients import ByName, Client, Consumer, VhostClients, named
 from rabbit_setup._model.resource import Key
 
 _LAG_SECONDS = 12
@@ -35,7 +35,9 @@ def read_clients(session: Session, vhost: str) -> VhostClients:
 def clients_from(
     connections: Iterable[Row], channels: Iterable[Row], consumers: Iterable[Row] | None
 ) -> VhostClients:
-    by_name = {row["name"]: _client(row["name"], row) for row in connections if "name" in row}
+    connections = [row for row in connections if "name" in row]
+    protocols = {row["name"]: str(row.get("protocol", "AMQP 0-9-1")) for row in connections}
+    by_name = {row["name"]: _client(row["name"], row) for row in connections}
     ours = {name for name, client in by_name.items() if (client.name or "").startswith(OWN_CONNECTIONS)}
     by_channel = {row.get("name"): row for row in channels if row.get("connection_details")}
 
@@ -72,6 +74,8 @@ def clients_from(
             lambda row: _total(row, "publish") and not (row.get("confirm") or row.get("transactional"))
         ),
         dropped=+dropped,
+        transactional=having(lambda row: row.get("transactional")),
+        of_other_protocols=[by_name[name] for name, protocol in protocols.items() if "0-9" not in protocol],
         with_global_prefetch=having(lambda row: row.get("global_prefetch_count")),
     )
 
@@ -93,6 +97,26 @@ def _client(connection: str, row: Row) -> Client:
         name if isinstance(name, str) and name != "undefined" else None,
         library or None,
     )
+
+
+def has_counters(session: Session) -> bool:
+    """Whether the broker counts publishes and deliveries."""
+    overview = session.client.get("overview", query="columns=rabbitmq_version,disable_stats,rates_mode")
+    return not overview.get("disable_stats") and overview.get("rates_mode") != "none"
+
+
+def read_by_name(session: Session, vhost: str, clients: VhostClients) -> ByName:
+    if not has_counters(session):
+        return ByName(None, "the broker counts no publishes", has_counters=False)
+    try:
+        row = session.client.get("exchanges", vhost, "amq.default", query="columns=name,message_stats")
+    except (RejectedError, NotFoundError):
+        return ByName(None, "this login cannot see the default exchange")
+    if _total(row, "publish_in"):
+        return ByName(True, "something in the vhost publishes through the default exchange")
+    if others := clients.of_other_protocols:
+        return ByName(None, f"the broker does not count what these publish: {named(others)}")
+    return ByName(False, "the broker has counted no such publish")
 
 
 def await_clients(session: Session, vhost: str, is_enough: Callable[[VhostClients], object]) -> VhostClients:

@@ -20,6 +20,7 @@ from rabbit_setup._model.text import counted, printable, quoted
 
 QUIET_SECONDS = 10.5
 """A quorum queue's statistics can be 10 s old."""
+POLL_COUNTERS = ("get", "get_no_ack", "get_empty")
 _PATIENCE_SECONDS = 25
 _PARALLEL_DECLARES = 8
 _LIVE_STATES = ("running", "idle", "flow")
@@ -87,7 +88,7 @@ class VhostQueues:
         """Asking renews the lease of a queue that expires, so what only watches leaves those alone."""
         settings = {*row.get("arguments", ()), *(row.get("effective_policy_definition") or ())}
         is_pointless = row.get("type") == STREAM or settings & {"x-expires", "expires"}
-        return not _stopped_state(row) and (self._purpose == "change" or not is_pointless)
+        return not stopped_state(row) and (self._purpose == "change" or not is_pointless)
 
     def _ask(self, names: Sequence[str]) -> tuple[dict[str, tuple[int, int]], str | None]:
         """The ready messages and the consumers of those that answer; or else why AMQP is out of reach."""
@@ -154,7 +155,7 @@ def together(own: Counts, holding: Sequence[Counts]) -> Counts:
 
 
 def _from_statistics(row: Row) -> Counts:
-    if state := _stopped_state(row):
+    if state := stopped_state(row):
         return Counts(why_unknown=f"its state is {state}, so its statistics are stale", is_stopped=True)
     if row.get("messages") is None:
         return Counts()
@@ -169,11 +170,16 @@ def _from_statistics(row: Row) -> Counts:
         size=row.get("message_bytes"),
         published=rates.get("publish", 0),
         publish_rate=rates.get("publish_details", {}).get("rate", 0.0),
+        is_polled=is_polled(rates),
         deliver_rate=rates.get("deliver_get_details", {}).get("rate", 0.0),
     )
 
 
-def _stopped_state(row: Row) -> str | None:
+def is_polled(message_stats: Row) -> bool:
+    return any(message_stats.get(f"{name}_details", {}).get("rate") for name in POLL_COUNTERS)
+
+
+def stopped_state(row: Row) -> str | None:
     """Such as `down` or `minority`. The queue then has stale statistics, and answers 0 when it is counted."""
     state = row.get("state", "running")
     return None if state in _LIVE_STATES else printable(str(state))
@@ -182,7 +188,7 @@ def _stopped_state(row: Row) -> str | None:
 def require_running(session: Session, queue: Key) -> None:
     with suppress(NotFoundError):
         row = session.client.get("queues", queue.vhost, queue.name, query="columns=name,state")
-        if state := _stopped_state(row):
+        if state := stopped_state(row):
             raise BrokerError(f"{quoted(queue.name)} cannot be counted: its state is {state}.")
 
 

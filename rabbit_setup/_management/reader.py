@@ -167,7 +167,7 @@ def _read(client: ApiClient, connection: str, cluster: Cluster, wanted: set[str]
                 _add(resources, listed_kind, connection, row)
     cluster_id = resources.get(Key(connection, GLOBAL_PARAMETER.name, "", CLUSTER_ID))
     unread = frozenset(kind.name for kind in KINDS.values() if not cluster.grants(kind.read_tag))
-    replacements, renamed = unfinished(resources), take_rename_marks(resources)
+    replacements, marks = unfinished(resources), take_rename_marks(resources)
     return Snapshot(
         connection,
         cluster,
@@ -176,7 +176,7 @@ def _read(client: ApiClient, connection: str, cluster: Cluster, wanted: set[str]
         unread,
         cluster_id["value"] if cluster_id else None,
         replacements,
-        renamed,
+        *marks,
     )
 
 

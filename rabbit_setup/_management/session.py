@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from rabbit_setup._kinds.providers import with_providers_marked
+from rabbit_setup._kinds.vhost import VHOST
 from rabbit_setup._management.client import ApiClient, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError
 from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot
@@ -26,11 +27,11 @@ from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.version import Since
 
-_log = logging.getLogger(__name__)
-
 if TYPE_CHECKING:
     from rabbit_setup._amqp.connection import Connection
 
+
+_log = logging.getLogger(__name__)
 
 OWN_CONNECTIONS = "rabbit-setup run"
 """How the names of the connections begin on which we count and move messages."""
@@ -89,10 +90,24 @@ class Session:
         read = read_snapshot(self.client, self.connection, self.cluster, vhosts)
         return replace(read, resources=with_providers_marked(read.resources, self.cluster))
 
+    def lock(self, subject: object) -> threading.Lock:
+        """For the threads of this run."""
+        return self._locks.setdefault(subject, threading.Lock())
+
+    def change_vhost(self, vhost: str, changes: Mapping[str, Any], clients: Iterable[ApiClient] = ()) -> None:
+        """Through each of `clients`, or else our own.
+
+        A PUT resets what it leaves out, so that is read first.
+        """
+        with self.lock(("vhost", vhost)):
+            live = VHOST.from_wire(self.connection, self.client.get("vhosts", vhost, query=VHOST.list_query))
+            for client in clients or [self.client]:
+                client.send(VHOST.put(live.key, {**live.attributes, **changes}))
+
     def rows(self, *path: str, query: str = "") -> list[dict[str, Any]]:
         """A list as of now. Threads that ask while it is being read share the next reading."""
         asked, which = time.monotonic(), (path, query)
-        with self._locks.setdefault(which, threading.Lock()):
+        with self.lock(which):
             if which not in self._lists or self._lists[which][0] <= asked:
                 self._lists[which] = time.monotonic(), self.client.rows(*path, query=query)
             return self._lists[which][1]
@@ -118,7 +133,7 @@ class Session:
 
     def amqp(self, vhost: str) -> "Connection":
         """The run's connection to a vhost. If it fails it is not reopened: its locks are gone with it."""
-        with self._locks.setdefault(vhost, threading.Lock()):
+        with self.lock(vhost):
             if vhost not in self._amqp:
                 self._amqp[vhost] = self.open_amqp(vhost, "run")
             return self._amqp[vhost]

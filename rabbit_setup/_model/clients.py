@@ -60,6 +60,9 @@ class VhostClients:
     """How many messages of each matched no binding, and were not returned."""
     with_global_prefetch: Sequence[Client] = ()
     """Only RabbitMQ 3 says so."""
+    transactional: Sequence[Client] = ()
+    of_other_protocols: Sequence[Client] = ()
+    """The broker does not count what these publish."""
     blind_spot: str | None = None
     """Why there may be more clients than these."""
 
@@ -74,3 +77,14 @@ class VhostClients:
 
 def named(clients: Iterable[Client]) -> str:
     return listed(map(str, dict.fromkeys(clients))) or "the broker does not tell this login who"
+
+
+@dataclass(frozen=True)
+class ByName:
+    """Whether anything in a vhost publishes through the default exchange, to a queue's name."""
+
+    is_used: bool | None = None
+    """None is unknown, which is never nobody."""
+    why: str = "no broker is asked"
+    """Completes "…, since"."""
+    has_counters: bool = True

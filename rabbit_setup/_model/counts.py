@@ -36,6 +36,8 @@ class Counts:
     """The broker's running total."""
     publish_rate: float | None = None
     deliver_rate: float | None = None
+    is_polled: bool = False
+    """A worker takes from it with basic.get, and so is no consumer to the broker."""
     why_unknown: str = "the broker has no statistics for it"
     is_stopped: bool = False
     """The broker lists it in a state such as `down` or `minority`."""
@@ -45,6 +47,11 @@ class Counts:
     @property
     def has_statistics(self) -> bool:
         return self.publish_rate is not None
+
+    @property
+    def takers(self) -> int | None:
+        """Its consumers, or one for however many workers poll it."""
+        return self.consumers or (1 if self.is_polled else self.consumers)
 
     @property
     def exactly_ready(self) -> int | None:

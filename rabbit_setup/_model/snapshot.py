@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.version import Version
@@ -37,6 +38,11 @@ class Marker:
     carries_messages: bool = True
     consumers: int = 0
     """How many the queue had, if it is swapped under them."""
+    is_polled: bool = False
+    node: str | None = None
+    """Where a classic queue was."""
+    vhost: Mapping[str, Any] = field(default_factory=dict)
+    """What the vhost had, of the settings that change together with the queue."""
 
 
 @dataclass(frozen=True)
@@ -57,5 +63,7 @@ class Snapshot:
     """Those that were begun and not finished, by the object being replaced."""
     renamed: Mapping[Key, Key] = field(default_factory=dict)
     """By old queue, the new one that an apply has given its bindings and messages to."""
+    renaming: Mapping[Key, Key] = field(default_factory=dict)
+    """The same for the renames that were begun, and failed or were killed."""
     is_from_files: bool = False
     """It stands for a broker that equals some files, and may hold anything else besides."""

@@ -7,8 +7,9 @@ from functools import partial
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.clients import await_clients, consumers_of, read_clients
+from rabbit_setup._management.clients import await_clients, consumers_of, read_by_name, read_clients
 from rabbit_setup._management.counts import count_queues, prove_empty
+from rabbit_setup._management.firehose import why_no_catch
 from rabbit_setup._management.reader import keeps_statistics, read_alarms, read_free_disk, read_plugins
 from rabbit_setup._management.relaxed_checks import has_relaxed_checks
 from rabbit_setup._management.session import Session
@@ -62,11 +63,21 @@ class BrokerFacts(Facts):
                 lambda c: all(len(c.of(q)) + len(c.holders) >= n for q, n in here.items()),
             )
 
-        vhosts = list(dict.fromkeys(step.key.vhost for step in replaced))
+        session, snapshot = self._session, transition.snapshot
+        leaving = [
+            s.key for s in transition.steps if s.key.kind == "queue" and s.action in ("replace", "delete")
+        ]
+        vhosts = list(dict.fromkeys(key.vhost for key in (*(step.key for step in replaced), *leaving)))
+        clients = dict(zip(vhosts, in_parallel(read, vhosts), strict=True))
+        by_name = in_parallel(lambda vhost: read_by_name(session, vhost, clients[vhost]), vhosts)
+        swapping = list({step.key.vhost_key for step in replaced if step.key.kind == "queue"})
+        reasons = in_parallel(lambda vhost: why_no_catch(session, vhost, snapshot), swapping)
         at_stake = [*declared_by_apps, *(step for step in replaced if step.key in consumed)]
         return Applications(
-            dict(zip(vhosts, in_parallel(read, vhosts), strict=True)),
-            any(map(becomes_quorum, at_stake)) and has_relaxed_checks(self._session, transition.snapshot),
+            clients,
+            any(map(becomes_quorum, at_stake)) and has_relaxed_checks(session, snapshot),
+            dict(zip(vhosts, by_name, strict=True)),
+            {vhost.name: why for vhost, why in zip(swapping, reasons, strict=True)},
         )
 
     def with_users(self, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
@@ -101,6 +112,10 @@ def _with_users(session: Session, renames: Sequence[Rename], transition: Transit
             yield f"{quoted(key.name)} {counts[key].in_words()}"
         if held.consumers:
             yield f"consumed by {consumers_of(session, old)}"
+        elif held.is_polled:
+            yield "a worker polls it"
+        if any(binding.key not in transition.ladders for binding in transition.reaches.of(old).bindings):
+            yield "it still has its bindings"
         if held.publish_rate:
             publishers = read_clients(session, old.vhost).publishers
             yield f"it still receives, and these publish here: {named(publishers)}"

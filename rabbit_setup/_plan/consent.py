@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rabbit_setup._model.errors import RefusedError, UsageError
 from rabbit_setup._model.plan import HAZARDS, Changeset, Hazard, Step
+from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import closest, counted, listed, quoted
 
 _MOST_ADDRESSES = 6
@@ -27,6 +28,12 @@ class Consent:
         return any(
             name == hazard and (not equals or any(key.is_at(address) for key in keys))
             for name, equals, address in self._allowed
+        )
+
+    def names(self, hazard: str, key: Key) -> bool:
+        """Whether it is allowed by this very address."""
+        return any(
+            name == hazard and equals and key.is_at(address) for name, equals, address in self._allowed
         )
 
     def lacks(self, hazard: Hazard, step: Step) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+from rabbit_setup._generated.holding import TRACE_RECORD, traced_vhosts
 from rabbit_setup._generated.unroutable import above_catch_alls, gaps_in_catches
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.queue import CLASSIC, QUORUM, is_quorum, type_by_default
@@ -17,7 +18,7 @@ from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.diff import step_for
 from rabbit_setup._plan.effects import outdated_copies
 from rabbit_setup._plan.intent import Comparison, Intent
-from rabbit_setup._plan.renames import changes_with_renames, pending_renames
+from rabbit_setup._plan.renames import changes_with_renames, loose_ends, pending_renames
 from rabbit_setup._plan.rights import add_own_grants, unreadable
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import note_mass_deletion, sort_undeclared, with_riders
@@ -78,16 +79,22 @@ class Converge(Intent):
             for key, r in wanted.items()
             if key in live and KINDS[key.kind].holds_secrets
         }
+        stale_marks, loose_renames = loose_ends(declared, snapshot)
+        traced = [vhost for vhost in traced_vhosts(live) if vhost in declared.scopes]
+        is_over = set(traced) - {key.vhost_key for key in markers}
+        stale_marks += [live[vhost.sibling("exchange", TRACE_RECORD)] for vhost in sorted(is_over)]
         comparison = Comparison(
             steps,
             declared=declared,
             unmanaged=undeclared.unmanaged,
-            cleanup=undeclared.cleanup,
+            cleanup=[*undeclared.cleanup, *stale_marks],
             renames=renames,
             not_compared={key: names for key, names in unset.items() if names},
             skipped=skipped,
             diagnostics=[
                 *_left_unfinished(markers.keys() - resumed.keys()),
+                *loose_renames,
+                *map(_left_traced, traced),
                 *_classic_by_default(steps, declared),
                 *_not_crash_safe(declared, live),
                 *_nothing_declared(declared),
@@ -159,6 +166,16 @@ def _left_unfinished(keys: Iterable[Key]) -> Iterable[Diagnostic]:
         message = f"A replacement of {key.address()} is under way, and these files do not declare it."
         cure = "Apply the files that do, which finishes it. Until then it is left alone."
         yield diagnose("unfinished-replacement", None, message, cure, severity="warning")
+
+
+def _left_traced(vhost: Key) -> Diagnostic:
+    message = (
+        f"A replacement has left the vhost {quoted(vhost.name)} traced, "
+        "and may collect copies of its messages."
+    )
+    return diagnose(
+        "left-traced", None, message, "Unless an apply is running, apply again.", severity="warning"
+    )
 
 
 def _nothing_declared(declared: Declared) -> Iterable[Diagnostic]:

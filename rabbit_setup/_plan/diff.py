@@ -3,13 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds import KINDS, is_current
 from rabbit_setup._model.plan import Action, Field, Step
 from rabbit_setup._model.resource import Attributes, Key, Resource, Resources, canonical, same
-
-
-def is_current(wanted: Resource, live: Resource) -> bool:
-    return same(*KINDS[wanted.key.kind].comparable(wanted, live))
 
 
 def must_delete_first(replacement: Step) -> bool:

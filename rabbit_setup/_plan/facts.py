@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rabbit_setup._model.clients import VhostClients
+from rabbit_setup._model.clients import ByName, VhostClients
 from rabbit_setup._model.counts import NO_BROKER, Counts
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.plan import PlannedStep, Rename, Step
@@ -18,6 +18,10 @@ class Applications:
     by_vhost: Mapping[str, VhostClients] = field(default_factory=dict)
     has_relaxed_checks: bool = False
     """The broker is known to let a quorum queue be declared as classic."""
+    by_name: Mapping[str, ByName] = field(default_factory=dict)
+    """By vhost. Empty with no broker."""
+    why_no_catch: Mapping[str, str | None] = field(default_factory=dict)
+    """By vhost, where a queue is replaced."""
 
     def in_vhost(self, key: Key) -> VhostClients:
         return self.by_vhost.get(key.vhost, VhostClients())

@@ -1,6 +1,5 @@
 """Name what each change puts at risk. These rules serve every kind of plan, with a broker or without."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,33 +8,31 @@ from rabbit_setup._kinds import is_destination, subject_of
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.clients import Consumer
 from rabbit_setup._model.counts import NO_BROKER, Counts
-from rabbit_setup._model.plan import (
-    DROPS_CONSUMERS,
-    LOSES_MESSAGES,
-    MOVES_MESSAGES,
-    Hazard,
-    Method,
-    PlannedStep,
-    Step,
-)
+from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, Hazard, Method, PlannedStep, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
-from rabbit_setup._plan import access, consumers, interim, publishers, redeclare
+from rabbit_setup._plan import access, consumers, interim, moves, publishers, redeclare
+from rabbit_setup._plan.dead_letters import DeadLetters, feeders_of, order_dead_letters
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Facts
 from rabbit_setup._plan.intent import Remarks
 from rabbit_setup._plan.tightening import tightenings
 from rabbit_setup._plan.transition import Transition
-from rabbit_setup._routing import limits
-from rabbit_setup._routing.deaths import dead_letter_target, delivery_limit
 from rabbit_setup._routing.policies import Policies
 
 _NO_REMARKS = Remarks()
 
 
+class Assessed(NamedTuple):
+    steps: dict[Key, PlannedStep]
+    dead_letters: DeadLetters
+    caught: set[Key]
+    """The replaced queues for which the firehose catches what is published by name."""
+
+
 def assess(
     transition: Transition, in_order: Sequence[Step], remarks: Mapping[Key, Remarks], facts: Facts | None
-) -> dict[Key, PlannedStep]:
+) -> Assessed:
     """Each step with its hazards, its notes and its method. What was remarked before stands."""
     assessment = facts and _Assessment(transition, in_order, remarks, facts)
     planned = {}
@@ -54,7 +51,9 @@ def assess(
             consumers=found.consumers,
             app_declares=known.app_declares,
         )
-    return planned
+    if not assessment:
+        return Assessed(planned, DeadLetters({}, {}), set())
+    return Assessed(planned, assessment.dead_letters, assessment.caught())
 
 
 class _Found(NamedTuple):
@@ -78,13 +77,18 @@ class _Assessment:
             if step.key.kind == "queue" and step.action in ("replace", "delete")
         ]
         self._tightenings = tightenings(transition, in_order)
+        self._feeders = feeders_of(transition)
         self._counts = facts.counts(transition, *self._queues_to_count())
         replaced = [step for step in transition.steps if step.action == "replace"]
         self._methods = {step.key: self._method(step) for step in replaced}
         self._moves = [step for step in replaced if self._methods[step.key] == "move"]
+        self.dead_letters = order_dead_letters(self._feeders, self._moves)
         self._applications = facts.applications(
             transition, self._counts, [step for step in replaced if self._known(step).app_declares]
         )
+
+    def caught(self) -> set[Key]:
+        return {step.key for step in self._moves if moves.is_caught(step, self._applications)}
 
     def _known(self, step: Step) -> Remarks:
         return self._remarks.get(step.key) or _NO_REMARKS
@@ -94,8 +98,10 @@ class _Assessment:
         renames = {step.renames: step.key for step in self._transition.steps if step.renames}
         to_prove = [found.queue for group in self._tightenings.values() for found in group]
         to_prove += [queue for queues in self._feeders.values() for queue in queues]
-        to_prove += [s.key for s in self._queue_steps if s.action == "delete" or self._tightened(s.key)]
-        to_prove += [old for old, new in renames.items() if self._rename_risk(old, new)]
+        to_prove += [
+            s.key for s in self._queue_steps if s.action == "delete" or self._matters_if_empty(s.key, s.key)
+        ]
+        to_prove += [old for old, new in renames.items() if self._matters_if_empty(old, new)]
         everything = list(dict.fromkeys([*(step.key for step in self._queue_steps), *renames, *to_prove]))
         return everything, [key for key in to_prove if key not in self._replacements]
 
@@ -106,19 +112,24 @@ class _Assessment:
         listed_consumers = applications.in_vhost(step.key).of(step.key.name) if method else ()
         attached = tuple(listed_consumers) if held.consumers else ()
         declaration = redeclare.OldDeclaration(step, app_declares, transition, applications)
+        move = moves.Move(step, held, transition, applications) if is_moved or step.renames else None
         found = [
+            *(move.hazards() if move else ()),
             *self._of_queue(step, held),
             *self._of_policy(step),
             *publishers.hazards(step, transition),
             *access.hazards(step, transition),
-            *(consumers.hazards(step, held.consumers, attached) if is_moved else ()),
-            *declaration.hazards(held.consumers if is_moved else 0),
+            *(consumers.hazards(step, held.takers, attached) if is_moved else ()),
+            *declaration.hazards(held.takers if is_moved else 0),
         ]
-        is_drained = is_moved and held.messages != 0 and not step.resumes
-        risk = self._interruption_risk(step.key) if is_drained else None
         notes = [
-            *([f"It {risk}. A policy that names such an exchange keeps them."] if risk else ()),
             *(["A replacement is under way; apply finishes it."] if step.resumes else ()),
+            *(
+                ["A rename is under way; apply finishes it."]
+                if step.renames in transition.snapshot.renaming
+                else ()
+            ),
+            *(move.notes() if move else ()),
             *(publishers.notes_on_bindings(step, transition) if step.action == "replace" else ()),
             *(publishers.notes_on_renaming(step.renames, transition) if step.renames else ()),
             *(() if found else publishers.notes(step, transition)),
@@ -141,40 +152,28 @@ class _Assessment:
         return "move" if can_move or self._known(step).method == "move" else "recreate"
 
     def _of_queue(self, step: Step, held: Counts) -> Iterator[Hazard]:
-        if step.renames:
-            yield Hazard(MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order")
-            if (risk := self._rename_risk(step.renames, step.key)) and not held.is_proved_empty:
-                yield Hazard(LOSES_MESSAGES, f"{risk}: it {held.in_words()}")
         if step.key.kind != "queue" or step.before is None or step.renames:
             return
-        if feeders := [
-            key for key in self._feeders.get(step.key, ()) if not self._counts[key].is_proved_empty
-        ]:
-            names = listed(quoted(key.name) for key in feeders)
+        feeders = self.dead_letters.unordered.get(step.key, ())
+        if busy := [key for key in feeders if not self._is_idle(key)]:
+            names = listed(quoted(key.name) for key in busy)
             reason = f"{names} may dead-letter messages to it by name, and while it is absent those are lost"
-            yield Hazard(LOSES_MESSAGES, reason)
+            cure = (
+                ""
+                if step.action == "delete"
+                else "; stop its traffic and let it empty, or replace it in the same run"
+            )
+            yield Hazard(LOSES_MESSAGES, reason + cure)
         if step.action == "delete":
             if not held.is_proved_empty:
                 yield Hazard(LOSES_MESSAGES, f"it {held.in_words()}")
-            elif held.consumers and held.publish_rate:
+            elif held.takers and (held.publish_rate or self._may_receive_unseen(step.key)):
                 yield Hazard(
                     LOSES_MESSAGES, "it still receives, and what arrives as it is deleted goes with it"
                 )
             yield from _of_dropping_consumers(held)
         elif self._methods[step.key] == "move":
-            if not step.resumes:
-                yield Hazard(
-                    MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order"
-                )
-            meanwhile, at_last = (
-                limits.exceeded(settings, self._transition.tightened(step.key, settings), held)
-                for settings in self._transition.settings_ahead(step.key)
-            )
-            if meanwhile or at_last:
-                whose = "" if at_last else ", from a policy that is pruned only afterwards,"
-                reason = f"the new {listed(at_last or meanwhile)}{whose} may discard what it holds"
-                yield Hazard(LOSES_MESSAGES, f"{reason}: it {held.in_words()}")
-            elif held.consumers != 0:
+            if held.takers != 0:
                 yield from interim.hazards(step, self._transition, self._policies_meanwhile)
         elif must_delete_first(step):
             why = _why_not_carried(step.before, held) or "an earlier run began to replace it without them"
@@ -186,43 +185,26 @@ class _Assessment:
         if reasons := list(dict.fromkeys(filter(None, threats))):
             yield Hazard(LOSES_MESSAGES, f"messages may be discarded at once by {listed(reasons, 3)}")
 
-    def _tightened(self, queue: Key) -> list[str]:
-        return [
-            k
-            for ahead in self._transition.settings_ahead(queue)
-            for k in self._transition.tightened(queue, ahead)
-        ]
-
-    def _rename_risk(self, old: Key, new: Key) -> str | None:
-        """A length limit is none: a rename carries no more than there is room for."""
-        keys = (
-            k
-            for ahead in self._transition.settings_ahead(new)
-            for k in self._transition.tightened(old, ahead)
+    def _is_idle(self, queue: Key) -> bool:
+        held = self._counts[queue]
+        return held.is_proved_empty and not (
+            held.publish_rate or (held.takers and self._may_receive_unseen(queue))
         )
-        if shortened := [key for key in dict.fromkeys(keys) if key not in limits.LENGTH_LIMITS]:
-            return f"the new {listed(shortened)} may discard what it holds"
-        risk = self._interruption_risk(old)
-        return risk and f"the old queue {risk}"
 
-    def _interruption_risk(self, queue: Key) -> str | None:
-        before = self._transition.before
-        return limits.interruption_risk(delivery_limit(before, queue), before.settings(queue))
+    def _may_receive_unseen(self, queue: Key) -> bool:
+        """The broker counts no publishes, or not those of some clients."""
+        by_name = self._applications.by_name.get(queue.vhost)
+        return bool(
+            by_name and (not by_name.has_counters or self._applications.in_vhost(queue).of_other_protocols)
+        )
+
+    def _matters_if_empty(self, source: Key, target: Key) -> bool:
+        tighter = moves.tightened(self._transition, source, target)
+        return any(tighter) or bool(moves.interruption_risk(self._transition, source))
 
     @cached_property
     def _policies_meanwhile(self) -> Policies:
         return interim.policies_meanwhile(self._transition)
-
-    @cached_property
-    def _feeders(self) -> dict[Key, list[Key]]:
-        """By deleted or replaced queue, the others that dead-letter to it through the default exchange."""
-        transition, targets = self._transition, {step.key for step in self._queue_steps}
-        found: dict[Key, list[Key]] = defaultdict(list)
-        for key in transition.snapshot.resources if targets else ():
-            target = dead_letter_target(transition.before, key) if key.kind == "queue" else None
-            if target and target in targets and transition.stays(key):
-                found[target].append(key)
-        return found
 
 
 def _why_not_carried(queue: Resource, held: Counts) -> str | None:
@@ -237,6 +219,8 @@ def _why_not_carried(queue: Resource, held: Counts) -> str | None:
 def _of_dropping_consumers(held: Counts) -> Iterator[Hazard]:
     if held.consumers:
         yield Hazard(DROPS_CONSUMERS, f"it has {counted(held.consumers, 'consumer')}")
+    elif held.is_polled:
+        yield Hazard(DROPS_CONSUMERS, "it has a consumer that polls with basic.get")
     elif held.consumers is None:
         reason = "it may have consumers" if held is NO_BROKER else "its consumers could not be counted"
         yield Hazard(DROPS_CONSUMERS, reason)

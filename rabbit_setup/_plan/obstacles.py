@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.binding import source_of
+from rabbit_setup._kinds.binding import has_void_value, source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, CONSISTENT_HASH, LOCAL_RANDOM
 from rabbit_setup._kinds.providers import is_protected, is_providers
 from rabbit_setup._kinds.vhost import PROTECTED
@@ -185,7 +185,7 @@ def _unfit_bindings(transition: Transition, moved: Collection[Key]) -> Iterator[
 
 def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
     arguments = binding["arguments"]
-    if any(value in (None, "undefined") for value in arguments.values()):
+    if has_void_value(binding):
         return "it matches on a header's mere presence, which the management API cannot write"
     if new_type == CONSISTENT_HASH and not binding["routing_key"].isdecimal():
         return "the new type takes only a number as the key"
@@ -200,13 +200,15 @@ def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
 
 
 def _queue_limits(transition: Transition, moved: Collection[Key]) -> Iterator[Diagnostic]:
-    """A move needs a lock and two holding queues, and queues are created before any is deleted."""
+    """A move needs a lock and three holding queues, and queues are created before any is deleted."""
     steps, snapshot = transition.steps, transition.snapshot
     extra: Counter[Key] = Counter()
     for step in steps:
         if step.key.kind == "queue":
             is_new_move = step.key in moved and not step.resumes
-            extra[step.key.vhost_key] += 3 if is_new_move else step.before is None
+            extra[step.key.vhost_key] += 4 if is_new_move else step.before is None
+    # The lock under which the vhost's tracing is switched.
+    extra.update({key.vhost_key for key in moved})
     after = (
         resources_after(snapshot.resources, [step for step in steps if step.key in extra]) if extra else {}
     )

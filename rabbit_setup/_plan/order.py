@@ -1,7 +1,7 @@
 """The order of changes. Stages run one after another; the lanes of a stage run side by side."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Generic, TypeVar
@@ -10,7 +10,7 @@ from rabbit_setup._generated.ladder import Role, role_of
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, slot_of, source_of
 from rabbit_setup._model.plan import Step
-from rabbit_setup._model.resource import Resource, canonical
+from rabbit_setup._model.resource import Key, Resource, canonical
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._plan import rights
 from rabbit_setup._plan.transition import Transition
@@ -30,6 +30,8 @@ class Phase(IntEnum):
     WIRE = auto()
     DEAD_LETTER_POLICIES = auto()
     """A live queue starts to dead-letter only once its ladder is whole."""
+    RENAME = auto()
+    """The new bindings of a renamed queue. They are made when it takes over from the old one."""
     REPLACE_QUEUES = auto()
     SLOTS = auto()
     """A new weight or JMS selector. The old binding must go first, or it takes the new along."""
@@ -48,6 +50,10 @@ class Stage(Generic[AnyStep]):
     @property
     def steps(self) -> list[AnyStep]:
         return [step for lane in self.lanes for step in lane]
+
+    def without(self, keys: Collection[Key]) -> "Stage[AnyStep]":
+        lanes = ([step for step in lane if step.key not in keys] for lane in self.lanes)
+        return Stage(self.phase, self.kind, [lane for lane in lanes if lane])
 
 
 def _route(step: Step) -> Hashable:
@@ -79,12 +85,15 @@ def stages(transition: Transition) -> list[Stage[Step]]:
     switched = added & removed
     unbound = (step.resource for step in steps if (step.key.kind, step.action) == ("binding", "delete"))
     slots = {_slot(binding, transition) for binding in unbound if transition.in_slot_of(binding)}
+    renamed = {step.key for step in steps if step.renames}
     lanes: dict[tuple[Phase, int, str], dict[Hashable, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in sorted(steps, key=_turn):
         kind = step.key.kind
         lane: Hashable = step.key.vhost if KINDS[kind].one_at_a_time else step.key
         if kind == "binding" and step.after and _waits_for_its_queue(step.after, transition.snapshot):
             phase = Phase.FINISH
+        elif kind == "binding" and step.after and not step.part_of and destination_of(step.after) in renamed:
+            phase = Phase.RENAME
         elif kind == "binding" and step.part_of and switched and _route(step) in switched:
             phase, lane = Phase.LADDER_SWITCHES, _route(step)
         elif kind == "binding" and slots and _slot(step.resource, transition) in slots:

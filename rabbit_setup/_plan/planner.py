@@ -1,6 +1,6 @@
 """The one way to plan: from an intent, a snapshot and the facts about queues, to ordered stages."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ from rabbit_setup._model.diagnostic import Diagnostic, in_file_order
 from rabbit_setup._model.plan import Changeset, PlannedStep, Rename
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
+from rabbit_setup._plan.dead_letters import DeadLetters
 from rabbit_setup._plan.effects import effects_by_step
 from rabbit_setup._plan.facts import Facts
 from rabbit_setup._plan.hazards import assess
@@ -31,6 +32,9 @@ class ClusterPlan:
     stages: Sequence[Stage[PlannedStep]]
     renames: Sequence[Rename]
     diagnostics: list[Diagnostic]
+    dead_letters: DeadLetters
+    caught: Collection[Key]
+    """The replaced queues for which the firehose catches what is published by name."""
 
     @cached_property
     def steps(self) -> list[PlannedStep]:
@@ -60,7 +64,9 @@ def plan_cluster(
         if facts:
             note_declarers(transition, declared, remarks)
     order = stages(transition)
-    planned = assess(transition, [step for stage in order for step in stage.steps], remarks, facts)
+    planned, dead_letters, caught = assess(
+        transition, [step for stage in order for step in stage.steps], remarks, facts
+    )
     diagnostics = list(comparison.diagnostics)
     if scope:
         live, after = snapshot.resources, transition.after.resources
@@ -73,6 +79,8 @@ def plan_cluster(
         [Stage(s.phase, s.kind, [[planned[step.key] for step in lane] for lane in s.lanes]) for s in order],
         facts.with_users(comparison.renames, transition) if facts else comparison.renames,
         diagnostics,
+        dead_letters,
+        caught,
     )
 
 

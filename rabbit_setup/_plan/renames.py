@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from rabbit_setup._generated.holding import Holding
 from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._kinds.binding import destination_of, has_void_value, redirected, slot_of, source_of
 from rabbit_setup._kinds.permission import PERMISSION
 from rabbit_setup._kinds.queue import QUEUE, STREAM
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
@@ -16,17 +18,70 @@ from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.diff import compare
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.patterns import exactly, names_in
+from rabbit_setup._routing.router import Router
+
+
+def with_marked_renames(declared: Declared, snapshot: Snapshot) -> dict[Key, Key]:
+    """By old queue, the new one: what the files say, and what the broker remembers of earlier files."""
+    renames = dict(declared.renames)
+    for old, new in {**snapshot.renamed, **snapshot.renaming}.items():
+        home = declared.renames.get(new, new)
+        if old not in declared.resources and old not in renames and home in declared.resources:
+            renames[old] = home
+    return renames
 
 
 def pending_renames(declared: Declared, snapshot: Snapshot) -> list[Rename]:
     """Those whose old queue, or a part of its ladder, is still there."""
-    live = snapshot.resources
-    with_ladder = {part.queue for part in recognise(live).values()} if declared.renames else set()
+    live, renames = snapshot.resources, with_marked_renames(declared, snapshot)
+    with_ladder = {part.queue for part in recognise(live).values()} if renames else set()
     return [
         Rename(old, new, tuple(_old_rights(old, new, declared, old in with_ladder)))
-        for old, new in declared.renames.items()
+        for old, new in renames.items()
         if old in live or old in with_ladder
     ]
+
+
+def loose_ends(declared: Declared, snapshot: Snapshot) -> tuple[list[Resource], list[Diagnostic]]:
+    """Of the renames that the files do not go on with: the marks that can go, and what cannot be left so."""
+    renames, stale, found = with_marked_renames(declared, snapshot), [], []
+    for is_begun, marks in ((False, snapshot.renamed), (True, snapshot.renaming)):
+        for old, new in marks.items():
+            if (
+                old.vhost_key not in declared.scopes
+                or renames.get(old) == renames.get(new, new)
+                or new in renames
+            ):
+                continue
+            is_named = old in declared.resources or old in renames
+            if new not in snapshot.resources or (is_named and new in declared.resources):
+                mark = Holding(old).renaming if is_begun else Holding(old).renamed
+                stale += [Resource(mark, {})] if is_named and old not in renames else []
+            elif is_named or is_begun:
+                message = (
+                    f"A rename of {old.address()} to {quoted(new.name)} is "
+                    f"{'under way' if is_begun else 'made'}, "
+                    f"and these files leave {quoted(new.name)} out, with its bindings and its messages."
+                )
+                cure = (
+                    f"Apply the files that have it. To undo it, give {quoted(old.name)} `renamed_from: "
+                    f"{new.name}`."
+                )
+                found.append(
+                    diagnose(
+                        "unfinished-rename", None, message, cure, severity="error" if is_named else "warning"
+                    )
+                )
+    return stale, found
+
+
+def is_taken_over(binding: Resource, old: Key, live: Router) -> bool:
+    """Whether a binding of the new queue stands for one that the old queue still has."""
+    twin, exchange_type = redirected(binding, old), live.type_of(source_of(binding))
+    slot = slot_of(twin, exchange_type)
+    return any(
+        b.key == twin.key or (slot and slot_of(b, exchange_type) == slot) for b in live.bindings_to(old)
+    )
 
 
 def _old_rights(old: Key, new: Key, declared: Declared, has_ladder: bool) -> Iterator[tuple[str, str, str]]:
@@ -55,12 +110,24 @@ def changes_with_renames(wanted: Resources, renames: Sequence[Rename], snapshot:
                 )
     live = snapshot.resources
     steps = {step.key: step for step in compare(widened, live)}
+    router = Router(live, snapshot.cluster.version)
+    moving = {(rename.new, rename.old) for rename in renames}
     for old, new, *_ in renames:
-        if old in live and (new not in live or snapshot.renamed.get(old) != new):
+        # An earlier rename's old queue follows the queue that it was renamed to.
+        if old not in live or (new, snapshot.renaming.get(old, snapshot.renamed.get(old))) in moving:
+            continue
+        if new not in live or snapshot.renamed.get(old) != new or old in snapshot.renaming:
             step = steps.get(new) or Step("rename", new, live[new], wanted[new])
             steps[new] = replace(
                 step, action="replace" if step.action == "replace" else "rename", renames=old
             )
+        else:
+            # The old queue keeps these until the new one has consumers.
+            for step in [
+                s for s in steps.values() if s.key.kind == "binding" and destination_of(s.resource) == new
+            ]:
+                if is_taken_over(step.resource, old, router):
+                    del steps[step.key]
     return list(steps.values())
 
 
@@ -88,6 +155,15 @@ def _fault(step: PlannedStep, old: Resource, snapshot: Snapshot) -> tuple[str, s
         return "one of the two is to be replaced", "Apply that first, without renamed_from."
     if old.attributes.get("type") == STREAM or old["auto_delete"] or QUEUE.is_brokers_own(old):
         return "its messages cannot be taken out", "Remove renamed_from, and let its consumers empty it."
+    if any(
+        has_void_value(r)
+        for r in snapshot.resources.values()
+        if r.key.kind == "binding" and destination_of(r) == old.key
+    ):
+        fault = (
+            "one of its bindings matches on a header's mere presence, which the management API cannot write"
+        )
+        return fault, "Remove that binding first."
     if step.counts and step.counts.no_amqp:
         return f"there is no AMQP access ({step.counts.no_amqp})", "Give the right --amqp-url."
     return None

@@ -7,8 +7,8 @@ from dataclasses import replace
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH
+from rabbit_setup._kinds.links import link_ends
 from rabbit_setup._kinds.parameter import UPSTREAM, UPSTREAM_SET
-from rabbit_setup._kinds.shovels import shovel_ends
 from rabbit_setup._model.plan import Effect, Step, Stray
 from rabbit_setup._model.resource import Key, Resource, Resources, split_name
 from rabbit_setup._model.text import listed, quoted
@@ -123,7 +123,7 @@ class _Actors:
                 yield f"grants {right} on {listed(reached, 3)}"
 
     def _parameter(self, parameter: Resource) -> Iterator[str]:
-        for end in dict.fromkeys(shovel_ends(parameter)):
+        for end in dict.fromkeys(link_ends(parameter)):
             if end.key in self._declared:
                 act = "takes messages from" if end.is_source else "sends messages to"
                 yield f"{act} the {_named(end.key)}"

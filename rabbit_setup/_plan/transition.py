@@ -11,6 +11,7 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._routing import limits
 from rabbit_setup._routing.policies import Policies
+from rabbit_setup._routing.reach import Reaches
 from rabbit_setup._routing.router import Router
 
 
@@ -38,6 +39,11 @@ class Transition:
     def ladders(self) -> dict[Key, Part]:
         """As they are before."""
         return recognise(self.snapshot.resources)
+
+    @cached_property
+    def reaches(self) -> Reaches:
+        """As they are before."""
+        return Reaches(self.before)
 
     def default_types(self, vhost: Key) -> tuple[str, str]:
         """Before and after, the type of a queue that is declared there with none."""

@@ -8,14 +8,15 @@ from rabbit_setup._generated.ladder import Part, Role, recognise
 from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of, redirected, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH
-from rabbit_setup._kinds.parameter import SHOVEL
+from rabbit_setup._kinds.links import link_ends
 from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.plan import MASS_DELETE, Hazard, Step
-from rabbit_setup._model.resource import Key, Resource, Resources, split_name
+from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.topology import EVERY_SECTION, Declared, Scope
 from rabbit_setup._plan.diff import deletion
 from rabbit_setup._plan.intent import Remarks
+from rabbit_setup._plan.renames import with_marked_renames
 
 _MASS_DELETE_ABOVE = 10
 _EVERYTHING = Scope({EVERY_SECTION: ["*"]})
@@ -49,7 +50,7 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
     left_unfinished = snapshot.replacements.keys() - declared.resources.keys()
     spared = left_unfinished | _shovel_queues(live, scopes, declared, prune=prune)
     weighted = _on_hash_rings(declared, live)
-    result = Undeclared()
+    renames, result = with_marked_renames(declared, snapshot), Undeclared()
     for key, resource in live.items():
         if key in declared.resources and key.kind != "queue":
             continue
@@ -65,7 +66,7 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
             continue
         is_spared = source in left_unfinished or spared.intersection((subject, owners.get(subject)))
         is_second_weight = (source, subject) in weighted and resource["routing_key"].isdecimal()
-        if new := declared.renames.get(part.queue if part else owners.get(subject, subject)):
+        if new := renames.get(part.queue if part else owners.get(subject, subject)):
             _leave_to_rename(
                 resource, part, new, declared, result, prune=prune and scope.covers("queues", new.name)
             )
@@ -126,17 +127,8 @@ def _shovel_queues(live: Resources, scopes: dict[Key, Scope], declared: Declared
     for key in (key for key in live if key.kind == "parameter"):
         scope = scopes.get(key.vhost_key)
         if key in declared.resources or not (prune and scope and _is_owned(live[key], None, scope)):
-            queues |= queues_of_shovel(live[key])
+            queues |= {end.key for end in link_ends(live[key]) if end.key.kind == "queue"}
     return queues
-
-
-def queues_of_shovel(resource: Resource) -> set[Key]:
-    """Empty for anything but a shovel."""
-    key, value = resource.key, resource.attributes.get("value")
-    if key.kind != "parameter" or split_name(key.name)[0] != SHOVEL or not isinstance(value, dict):
-        return set()
-    names = (value.get(end) for end in ("src-queue", "dest-queue"))
-    return {key.sibling("queue", name) for name in names if isinstance(name, str)}
 
 
 def with_riders(deletions: Sequence[Step]) -> list[Step]:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.queue import QUORUM
-from rabbit_setup._model.resource import Key
-from rabbit_setup._model.version import Since
+from rabbit_setup._model.resource import Attributes, Key
+from rabbit_setup._model.version import Since, Version
 from rabbit_setup._routing.messages import RoutedMessage, examples
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router, Trace
@@ -44,15 +44,6 @@ def dead_letter(router: Router, queue: Key, message: RoutedMessage, reason: Reas
     return RoutedMessage(queue.sibling("exchange", settings[DEAD_LETTER_EXCHANGE]), key, headers)
 
 
-def dead_letter_target(router: Router, queue: Key) -> Key | None:
-    """The other queue that this one dead-letters to by name, through the default exchange."""
-    settings = router.settings(queue)
-    is_by_name = (
-        settings.get(DEAD_LETTER_EXCHANGE) == "" and settings.get(DEAD_LETTER_KEY, queue.name) != queue.name
-    )
-    return queue.sibling("queue", str(settings[DEAD_LETTER_KEY])) if is_by_name else None
-
-
 def is_wait_queue(router: Router, queue: Key) -> bool:
     """Messages expire in it and go on."""
     return {"message-ttl", DEAD_LETTER_EXCHANGE} <= router.settings(queue).keys()
@@ -65,12 +56,16 @@ def has_error_name(queue: Key) -> bool:
 
 def delivery_limit(router: Router, queue: Key) -> int | None:
     """How often the queue takes a message back before it gives up. None if it never does."""
-    if type_of(router.resources[queue]) != QUORUM:
+    return limit_of_deliveries(router.settings(queue), type_of(router.resources[queue]), router.version)
+
+
+def limit_of_deliveries(settings: Attributes, queue_type: str, version: Version) -> int | None:
+    if queue_type != QUORUM:
         return None
-    limit = router.settings(queue).get("delivery-limit")
+    limit = settings.get("delivery-limit")
     if not isinstance(limit, int):
-        return DEFAULT_DELIVERY_LIMIT if router.version >= Since.DEFAULT_DELIVERY_LIMIT else None
-    if limit >= _UNREACHABLE_LIMIT or (limit < 0 and router.version >= Since.NEGATIVE_LIMIT_IS_NONE):
+        return DEFAULT_DELIVERY_LIMIT if version >= Since.DEFAULT_DELIVERY_LIMIT else None
+    if limit >= _UNREACHABLE_LIMIT or (limit < 0 and version >= Since.NEGATIVE_LIMIT_IS_NONE):
         return None
     return max(limit, 0)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds import KINDS, is_built_in, is_destination
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.shovels import shovel_ends
+from rabbit_setup._kinds.links import link_ends
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
 from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.plan import Step
@@ -141,7 +141,7 @@ class _Check:
         old = resource.origin.body.get("renamed_from") if resource.origin and resource.origin.body else None
         if key.kind == "queue" and isinstance(old, str) and not self._covers_end(key.sibling("queue", old)):
             yield ("renamed_from",), f"would take over {quoted(old)}, which is outside the scope", "Remove it"
-        for end in shovel_ends(resource):
+        for end in link_ends(resource):
             is_here = end.key.kind == "queue" and (end.is_local or end.key in self._after)
             if is_here and not self._covers_end(end.key):
                 yield (), f"uses {end.key.address()}, which is outside the scope", "Use a queue of your own"

@@ -70,7 +70,7 @@ def test_a_delivery_limit_that_a_kill_could_use_up_is_told(arguments, counts, is
     (move,) = live_plan(broker, files({"queues": {"old": {"type": "classic"}}}), counts).steps
 
     assert ("loses-messages queue new" in hazards_of(rename.steps)) == is_at_risk
-    assert any("delivery limit of 2" in note for note in move.notes) == is_at_risk
+    assert ("loses-messages queue old" in hazards_of([move])) == is_at_risk
 
 
 def test_once_the_old_queue_is_gone_the_key_does_nothing():

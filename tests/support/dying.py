@@ -1,24 +1,38 @@
 """Apply a file in a process of its own, which is killed after a given number of steps.
 
-A step is a write over HTTP, a delete over AMQP, or the first confirmed batch of a hop.
+A step is a write over HTTP, a delete over AMQP, or the first confirmed batch of messages.
 """
 
 import multiprocessing.connection
 import os
 import signal
+import subprocess
 import threading
+from contextlib import contextmanager
 
 import deepdiff  # noqa: F401 - imported once, before the forks
 
 from rabbit_setup import Broker, load
 from rabbit_setup._amqp import requests
 from rabbit_setup._management.client import ApiClient
-from rabbit_setup._transfers.replace import hops
+from rabbit_setup._transfers.carry import carrier
+from tests.support.commands import COMMAND
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__])
 # Starting a process polls all the others, and of two threads that poll one, the second reads 255.
 POLLING = threading.Lock()
+
+
+@contextmanager
+def applying(project, *flags):
+    """An apply in a process of its own, for the test to signal."""
+    arguments = [*COMMAND, "apply", project.path, "--url", project.url, "--yes", *flags]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def die_after(steps):
@@ -30,13 +44,14 @@ def die_after(steps):
     def counting(function):
         return lambda *arguments, **options: (function(*arguments, **options), count())[0]
 
-    def moving(*arguments, on_progress, real=hops.move, **options):
+    def moving(*arguments, on_progress, real=carrier.move, **options):
         first = [count]
         return real(*arguments, on_progress=lambda _: first and first.pop()(), **options)
 
     ApiClient.send = counting(ApiClient.send)
     requests.delete_queue = counting(requests.delete_queue)
-    hops.move = moving
+    carrier.move = moving
+    carrier.move_held = counting(carrier.move_held)
 
 
 def apply_and_die(url, path, steps, allow, prune):

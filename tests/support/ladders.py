@@ -72,9 +72,12 @@ class LivePublisher(threading.Thread):
 class LiveConsumer(threading.Thread):
     """Consumes until the block ends, and connects again whenever it is cancelled or thrown out."""
 
-    def __init__(self, project, queue, pause=0.0, setup=lambda channel: None, is_deaf=False, **options):
+    def __init__(
+        self, project, queue, pause=0.0, setup=lambda channel: None, is_deaf=False, only_once=False, **options
+    ):
         """`setup` runs on each new channel. One that `is_deaf` takes no notice of a cancel."""
         super().__init__(daemon=True)
+        self.only_once = only_once
         self.open_channel = lambda: project.broker.channel(project.vhost)
         self.queue, self.pause, self.setup, self.is_deaf, self.options = queue, pause, setup, is_deaf, options
         self.bodies = []
@@ -96,7 +99,7 @@ class LiveConsumer(threading.Thread):
         channel.basic_ack(method.delivery_tag)
 
     def run(self):
-        while not self.stopping.wait(0.2):
+        while not self.stopping.wait(0.2) and not (self.only_once and self.subscriptions):
             with suppress(pika.exceptions.AMQPError, OSError), self.open_channel() as channel:
                 channel.basic_qos(prefetch_count=3)
                 self.setup(channel)

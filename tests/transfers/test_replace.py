@@ -3,7 +3,6 @@
 import json
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pika
@@ -11,7 +10,7 @@ import pytest
 
 from rabbit_setup import Broker, PartialApplyError, RefusedError, load
 from rabbit_setup._amqp import counts, requests
-from rabbit_setup._transfers.replace import holding_queues, hops, shared
+from rabbit_setup._transfers.replace import context, observing
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND
 from tests.support.dying import doomed_apply
@@ -246,24 +245,6 @@ def test_an_unacknowledged_message_stops_it_and_the_queue_stays_whole(project, q
     assert sorted(project.bodies("q")) == [b"held", b"ready"]
 
 
-def test_a_publisher_on_the_default_exchange_stops_it_and_loses_nothing(each_project):
-    project = each_project
-    with_queue(project).apply()
-    with_queue(project, type="quorum")
-
-    before = project.definitions()
-    with LivePublisher(project, "", "q") as direct:
-        text = project.refused(*MOVE)
-        # What comes through the exchange meanwhile passes a holding queue, so that is no longer "nothing".
-        with LivePublisher(project, "x", "k") as routed:
-            assert project.run("apply", "--yes", *MOVE).code == 3
-    assert project.definitions() == before
-
-    assert "through the default exchange" in text
-    assert 'user "guest" at 127.0.0.1' in text
-    assert len(project.bodies("q")) >= len(direct.confirmed) + len(routed.confirmed)
-
-
 def test_a_holding_queue_that_wrongly_counts_0_is_not_deleted(project, monkeypatch):
     with_queue(project).apply()
     bodies = preload(project, "x", "k", 20)
@@ -276,8 +257,8 @@ def test_a_holding_queue_that_wrongly_counts_0_is_not_deleted(project, monkeypat
 
         return count
 
-    for module in (hops, counts):
-        monkeypatch.setattr(module, "sure_counts", slow_to_answer(module.sure_counts))
+    for module in (observing, counts):
+        monkeypatch.setattr(module, "sure_counts_on", slow_to_answer(module.sure_counts_on))
     with_queue(project, type="quorum").apply(*MOVE)
 
     assert project.bodies("q") == bodies
@@ -468,7 +449,7 @@ def test_arguments_are_checked_against_the_type_that_the_queue_will_keep(project
 def test_the_holding_queues_must_fit_the_vhosts_limit(project):
     project.write(limits={"max-queues": 3}, queues={"q": {}}).apply()
 
-    assert "needs 4 at once" in project.write(queues={"q": {"type": "quorum"}}).refused(*MOVE)
+    assert "needs 6 at once" in project.write(queues={"q": {"type": "quorum"}}).refused(*MOVE)
 
 
 def test_a_binding_that_http_cannot_write_stops_a_replacement(project):
@@ -536,23 +517,10 @@ def test_a_queue_that_dead_letters_to_it_by_name_is_a_hazard(project):
 
 
 def test_queues_under_a_policy_never_wait_for_each_other(project, monkeypatch):
-    # On a busy machine, one move still writes its shield when another wants the last turn to write.
-    make, create = holding_queues.HoldingQueues.make, shared.SharedByMoves.create
-
-    def make_late(self, *arguments, **options):
-        time.sleep(1 if self._names.subject.name == "q1" else 0)
-        make(self, *arguments, **options)
-
-    def create_slowly(self, resources):
-        late = [shield for queue, shields in self.shields.items() if queue.name == "q1" for shield in shields]
-        time.sleep(8 if resources == late else 0)
-        create(self, resources)
-
-    monkeypatch.setattr(shared, "PARALLEL_WRITES", 1)
-    monkeypatch.setattr(holding_queues.HoldingQueues, "make", make_late)
-    monkeypatch.setattr(shared.SharedByMoves, "create", create_slowly)
+    # With one write at a time, a few queues contend as a hundred do on a busy machine.
+    monkeypatch.setattr(context, "PARALLEL_WRITES", 1)
     policies = {"ttl": {"pattern": ".*", "definition": {"message-ttl": 600_000}}}
-    names = ["q0", "q1"]
+    names = [f"q{number}" for number in range(6)]
 
     def write(queue_type):
         queues = {name: {**BOUND, "type": queue_type} for name in names}

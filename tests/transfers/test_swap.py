@@ -6,6 +6,7 @@ import pytest
 
 from rabbit_setup._model.names import LadderNames
 from tests.support.brokers import eventually
+from tests.support.dying import applying
 from tests.support.ladders import LiveConsumer, LivePublisher, preload, reject
 from tests.support.project import Project, allow
 from tests.support.proxy import Proxy
@@ -89,12 +90,12 @@ def test_a_client_that_insists_on_classic_gets_its_old_queue_and_the_old_default
         assert_all_arrive(consumer, publisher)
 
     assert result.code == 3
-    assert 'did not come back in 6 s: user "guest" at 127.0.0.1' in result.err
+    assert 'did not come back in 6 s. Its consumers were: user "guest" at 127.0.0.1' in result.err
     assert (project.definitions(), default_type(project)) == (before, "classic")
 
 
 @pytest.mark.long
-def test_a_queue_that_stays_classic_keeps_its_error_queue_and_is_named_under_the_new_default(project):
+def test_when_one_queue_goes_back_so_do_the_default_and_the_queues_that_need_it(project):
     def write(default):
         queues = {name: {"declared_by": "app", "error_queue": True} for name in ("goes", "stays")}
         return project.write(default_queue_type=default, queues=queues)
@@ -104,39 +105,38 @@ def test_a_queue_that_stays_classic_keeps_its_error_queue_and_is_named_under_the
         return policy["definition"].get("dead-letter-strategy")
 
     write("classic").apply()
-    with LiveConsumer(project, "stays"), LivePublisher(project, "", "stays", pause=0.2):
-        result = write("quorum").run("apply", "--yes", *SWAP)
-    project.publish("", "stays", [b"rejected"])
-    reject(project, "stays", project.ready("stays"))
+    with LiveConsumer(project, "stays", only_once=True):
+        result = write("quorum").run("apply", "--yes", *SWAP, "--wait", "2s")
 
-    assert (result.code, result.err.count("default type is no longer this queue's")) == (3, 1)
-    assert (strategy("goes"), strategy("stays")) == ("at-least-once", None)
+    assert (result.code, default_type(project)) == (3, "classic")
+    assert (strategy("goes"), strategy("stays")) == (None, None)
+    with project.broker.channel(project.vhost) as channel:
+        for name in ("goes", "stays"):
+            channel.queue_declare(name, durable=True)
+    project.publish("", "stays", [b"rejected"])
+    reject(project, "stays", 1)
     eventually(lambda: b"rejected" in project.bodies("stays.error"))
-    project.apply(*SWAP)
-    assert strategy("stays") == "at-least-once"
 
 
 @pytest.mark.long
-def test_the_run_after_a_kill_still_waits_for_the_consumers_and_puts_the_old_queue_back(project):
-    with_queue(project).apply()
+def test_the_run_after_a_kill_still_waits_for_the_consumers_and_puts_all_back(project):
+    with_queue(project, "classic").apply()
+    before = project.definitions()
 
     def insist_on_classic(channel):
         channel.queue_declare("q", durable=True, passive=not project.queue("q"), arguments=CLASSIC)
 
-    def fail_the_refill(request):
-        return ".return" in request.path and request.command == "POST" and request.answer(403, b"{}")
-
     with LiveConsumer(project, "q", setup=insist_on_classic) as consumer:
-        with Proxy(project.broker.node.http_port, fail_the_refill) as proxy, publishing(project) as publisher:
-            project.url = proxy.url
-            assert with_queue(project, type="quorum").run("apply", "--yes", *SWAP).code == 3
-            assert project.queue("q")["type"] == "quorum"
-            project.url = project.broker.url
-            result = project.run("apply", "--yes", *SWAP, "--wait", "3s")
+        with publishing(project) as publisher:
+            with_queue(project, "quorum", type="quorum", retry=["1s"])
+            with applying(project, *SWAP) as process:
+                eventually(lambda: (project.queue("q") or {}).get("type") == "quorum")
+                process.kill()
+            result = project.run("apply", "--yes", *SWAP, "--wait", "2s")
         assert_all_arrive(consumer, publisher)
 
     assert (result.code, "The old queue is back" in result.err) == (3, True)
-    assert project.queue("q")["type"] == "classic"
+    assert (project.definitions(), default_type(project)) == (before, "classic")
 
 
 @pytest.mark.long
@@ -144,12 +144,7 @@ def test_the_connection_of_a_silent_consumer_is_closed_and_one_that_is_gone_is_n
     with_queue(project).apply()
     with_queue(project, type="quorum")
 
-    def only_once(_):
-        if ended.subscriptions:
-            ended.stopping.set()
-            raise OSError
-
-    ended = LiveConsumer(project, "q", setup=only_once)
+    ended = LiveConsumer(project, "q", only_once=True)
     with LiveConsumer(project, "q", is_deaf=True) as deaf, ended:
         text = project.apply(*SWAP, "--wait", "12s").err
 
@@ -177,22 +172,6 @@ def test_a_consumer_that_never_finishes_keeps_its_queue_and_holds_up_no_other(pr
         [b"held"],
         2,
     )
-
-
-@pytest.mark.parametrize("queue_type", ["classic", "quorum"])
-def test_a_publisher_on_the_default_exchange_is_found_though_consumers_keep_up(project, queue_type):
-    with_queue(project, type=queue_type).apply()
-
-    with LiveConsumer(project, "q") as consumer:
-        with LivePublisher(project, "", "q", pause=0.4) as publisher:
-            result = with_queue(project, type=queue_type, arguments={"x-team": "a"}).run(
-                "apply", "--yes", *SWAP
-            )
-        assert_all_arrive(consumer, publisher)
-
-    assert result.code in (1, 3)
-    assert "`renamed_from`" in result.err
-    assert (consumer.subscriptions, "x-team" in project.queue("q")["arguments"]) == (1, False)
 
 
 @pytest.mark.parametrize(("times", "code", "queue_type"), [(1, 0, "quorum"), (99, 3, "classic")])
@@ -240,7 +219,9 @@ def test_too_little_disk_is_foreseen(project):
     with_queue(project).apply()
     project.publish("amq.fanout", "k", [b"m" * 2_000_000])
     eventually(lambda: project.broker.get("queues", project.vhost, "q").get("message_bytes"))
-    nodes = json.dumps([{"disk_free": 51_000_000, "disk_free_limit": 50_000_000}]).encode()
+    nodes = json.dumps(
+        [{"name": "n", "running": True, "disk_free": 51_000_000, "disk_free_limit": 50_000_000}]
+    ).encode()
 
     with Proxy(project.broker.node.http_port, lambda r: "/nodes" in r.path and r.answer(200, nodes)) as proxy:
         project.url = proxy.url

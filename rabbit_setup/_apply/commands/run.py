@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
@@ -44,7 +45,8 @@ class ApplyCommand:
         """With --format json, standard output gets the record and nothing else, however the work ends."""
         if self._options.output_format != "json":
             self._consent = self._allowed.consent()
-            return work()
+            with _sigterm_as_interrupt():
+                return work()
         from rabbit_setup._apply.record import record_json
 
         started, code = _now(), EXIT_FAILED
@@ -131,7 +133,10 @@ class ApplyCommand:
 
 @contextmanager
 def _sigterm_as_interrupt() -> Iterator[None]:
-    """That is how CI cancels a job, and a cancelled run needs its record most."""
+    """That is how CI cancels a job, and a cancelled run must say what is half done."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -86,7 +86,7 @@ def command(
     Example: rabbit-setup migrate rabbit-setup/ --from https://deploy@old.example.com --follow
     # Keep moving while the applications switch over
     """
-    from rabbit_setup._transfers.carry.forwarder import Forwarder
+    from rabbit_setup._transfers.migrate.carrying import Carrying
     from rabbit_setup._transfers.migrate.output import preview_text, report_json, result_text
     from rabbit_setup._transfers.migrate.run import Migration
     from rabbit_setup._transfers.migrate.survey import MigrationScope
@@ -98,8 +98,12 @@ def command(
     selection = MigrationScope(files.load(), source.from_vhost, queue or ())
     with broker.sessions(selection.declared.connections) as sessions:
         (new,) = sessions.values()
-        with _old_session(settings, new) as old, progress_bar() as bar, Forwarder(old, new, bar) as forwarder:
-            migration = Migration(old, new, selection, forwarder, _tell, may_lose=bool(allow))
+        with (
+            _old_session(settings, new) as old,
+            progress_bar() as bar,
+            Carrying(old, new, bar, may_lose=bool(allow)) as carrying,
+        ):
+            migration = Migration(old, new, selection, carrying, _tell)
             preview, obstacles = migration.preview(follows=follow)
             if not is_json:
                 print(preview_text(preview), flush=True)

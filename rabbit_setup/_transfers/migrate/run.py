@@ -1,10 +1,11 @@
 """One migration: its preview, its rounds of carrying, and its result."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from rabbit_setup._amqp.errors import DeniedError
+from rabbit_setup._generated.holding import Holding
 from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.counts import QUIET_SECONDS, VhostQueues, count_queues, prove_empty
 from rabbit_setup._management.session import Session
@@ -14,8 +15,10 @@ from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import LOSES_MESSAGES
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, listed, quoted
-from rabbit_setup._transfers.carry.forwarder import Forwarder, GivenUpError
-from rabbit_setup._transfers.carry.ways_in import fanout_to
+from rabbit_setup._routing.limits import LENGTH_LIMITS
+from rabbit_setup._transfers.carry.pairs import QueuePair
+from rabbit_setup._transfers.engine.actions import End
+from rabbit_setup._transfers.migrate.carrying import Carrying
 from rabbit_setup._transfers.migrate.ends import check_ends
 from rabbit_setup._transfers.migrate.report import MigrationReport, QueueReport
 from rabbit_setup._transfers.migrate.survey import MigrationScope, obstacles, survey
@@ -23,6 +26,7 @@ from rabbit_setup._transfers.migrate.survey import MigrationScope, obstacles, su
 _ROUNDS = 3
 """The later ones are for messages that left a wait queue, or arrived, during the first."""
 _PAUSE_SECONDS = 0.5
+_BUSY_SECONDS = 0.05
 _RETRY_SECONDS = 5
 _SURVEY_SECONDS = 30
 _CLIENTS_SECONDS = 2
@@ -38,17 +42,14 @@ class Migration:
         old: Session,
         new: Session,
         selection: MigrationScope,
-        forwarder: Forwarder,
+        carrying: Carrying,
         tell: Callable[[str], None],
-        *,
-        may_lose: bool = False,
     ) -> None:
         self._old, self._new, self._selection = old, new, selection
-        self._forwarder = forwarder
+        self._carrying = carrying
         self._tell = tell
-        self._may_lose = may_lose
         self._clock = old.clock
-        self._problems: dict[Key, BrokerError] = {}
+        self._problems: dict[Key, str] = {}
         self._retry_at: dict[Key, float] = {}
         self._news: dict[object, str] = {}
         self._proved: Mapping[Key, Counts] | None = None
@@ -59,15 +60,21 @@ class Migration:
         found = self._survey
         counts = self._glance([*found.sources, *found.left])
         reasons = list(obstacles(self._old, self._new, found, counts, follows=follows))
-        at_stake = (leg for leg in found.legs if follows or counts[leg.source].ready != 0)
-        reasons += filter(None, (self._unaccepted(leg.risk) for leg in at_stake))
+        at_stake = (pair for pair in found.pairs if follows or counts[pair.source].ready != 0)
+        reasons += filter(None, (self._unaccepted(_risk(pair)) for pair in at_stake))
         return self._report(counts), reasons
 
     def move(self) -> None:
         """Carry what is there now."""
         self._adopt_fanouts()
         for _ in range(_ROUNDS):
-            if not self._round(retries=False):
+            moved = self._round(retries=False)
+            while under_way := [
+                pair for pair in self._survey.pairs if self._carrying.is_under_way(pair.source)
+            ]:
+                self._clock.wait(_BUSY_SECONDS, "for consumers to make room")
+                moved += sum(self._advance(pair, retries=False) for pair in under_way)
+            if not moved:
                 break
         self._proved = self._prove()
 
@@ -96,14 +103,17 @@ class Migration:
                     quiet_since = None
             except BrokerError as error:
                 self._say("outage", f"{_sentence(error)} Trying again.")
+                self._carrying.drop()
                 self._old.close_amqp()
                 self._new.close_amqp()
                 is_cut_off, earliest_end = True, self._clock.now() + _RECONNECT_SECONDS
-            self._clock.wait(_PAUSE_SECONDS, "for more messages")
+            is_busy = any(map(self._carrying.is_under_way, self._survey.sources))
+            self._clock.wait(_BUSY_SECONDS if is_busy else _PAUSE_SECONDS, "for more messages")
 
     def result(self) -> MigrationReport:
         """After an interruption, it does not wait for proof. A broker that has gone leaves counts unknown."""
         queues = [*self._survey.sources, *self._survey.left]
+        self._carrying.drop()
         try:
             return self._report(self._proved or count_queues(self._old, queues))
         except BrokerError:
@@ -118,12 +128,14 @@ class Migration:
 
     def _adopt_fanouts(self) -> None:
         """Those that a killed run left behind."""
-        targets = (leg.target for leg in self._survey.legs)
-        self._forwarder.fanouts.update(key for key in targets if fanout_to(key) in self._survey.new.resources)
+        targets = (pair.target for pair in self._survey.pairs)
+        self._carrying.adopt(key for key in targets if Holding(key).way_in in self._survey.new.resources)
 
     def _unaccepted(self, risk: str | None) -> str | None:
         return (
-            f"{risk} To accept that, add --allow {LOSES_MESSAGES}." if risk and not self._may_lose else None
+            f"{risk} To accept that, add --allow {LOSES_MESSAGES}."
+            if risk and not self._carrying.may_lose
+            else None
         )
 
     def _glance(self, queues: Iterable[Key]) -> dict[Key, Counts]:
@@ -138,31 +150,35 @@ class Migration:
 
     def _round(self, *, retries: bool) -> int:
         """A queue that cannot be carried does not hold up the others."""
-        for leg in self._survey.legs:
-            for connection in (self._old.amqp(leg.source.vhost), self._new.amqp(leg.target.vhost)):
+        for pair in self._survey.pairs:
+            for connection in (self._old.amqp(pair.source.vhost), self._new.amqp(pair.target.vhost)):
                 if not connection.is_open:
                     raise connection.error()
-        counts, before = self._glance(self._survey.sources), self._forwarder.moved.total()
-        for leg in self._survey.legs:
-            source, held = leg.source, counts[leg.source]
-            if held.exactly_ready == 0 or held is MISSING:
+        counts, moved = self._glance(self._survey.sources), 0
+        for pair in self._survey.pairs:
+            source, held = pair.source, counts[pair.source]
+            if self._carrying.is_under_way(source):
+                moved += self._advance(pair, retries=retries)
+            elif held.exactly_ready == 0 or held is MISSING:
                 self._problems.pop(source, None)
-                continue
-            if source in self._problems and (not retries or self._clock.now() < self._retry_at[source]):
-                continue
-            earlier = self._forwarder.moved[source]
-            try:
-                if risk := self._unaccepted(leg.risk):
-                    raise DeniedError(risk)
-                self._forwarder.carry(leg)
-                self._problems.pop(source, None)
-            except DeniedError as error:
-                has_moved = self._forwarder.moved[source] > earlier
-                self._problems[source] = error
-                self._retry_at[source] = self._clock.now() + (0 if has_moved else _RETRY_SECONDS)
-                if retries:
-                    self._say(source, f"Cannot move {quoted(source.name)} for now. {_sentence(error)}")
-        return self._forwarder.moved.total() - before
+            elif source not in self._problems or (retries and self._clock.now() >= self._retry_at[source]):
+                moved += self._advance(pair, retries=retries)
+        return moved
+
+    def _advance(self, pair: QueuePair, *, retries: bool) -> int:
+        source, earlier = pair.source, self._carrying.moved[pair.source]
+        risk = self._unaccepted(_risk(pair))
+        result = End("paused", risk) if risk else self._carrying.advance(pair)
+        moved = self._carrying.moved[source] - earlier
+        if isinstance(result, End) and result.state == "done":
+            self._problems.pop(source, None)
+        elif isinstance(result, End):
+            self._problems[source] = result.reason
+            pause = math.inf if source in self._carrying.given_up else 0 if moved else _RETRY_SECONDS
+            self._retry_at[source] = self._clock.now() + pause
+            if retries:
+                self._say(source, f"Cannot move {quoted(source.name)} for now. {result.reason}")
+        return moved
 
     def _clients(self) -> list[Client] | None:
         if not self._old.cluster.tags & {"monitoring", "administrator"}:
@@ -185,7 +201,7 @@ class Migration:
 
     def _is_finished(self) -> bool:
         self._look()
-        given_up = {key for key, error in self._problems.items() if isinstance(error, GivenUpError)}
+        given_up = self._carrying.given_up
         counts = self._prove()
         queues = [queue for queue in self._report(counts).queues if queue.target]
         if waiting := [quoted(q.source.name) for q in queues if not q.is_done and q.source not in given_up]:
@@ -195,14 +211,14 @@ class Migration:
         return self._proved is not None
 
     def _prove(self) -> dict[Key, Counts]:
-        moved = counted(self._forwarder.moved.total(), "message")
+        moved = counted(self._carrying.moved.total(), "message")
         self._say("moved", f"Moved {moved}. Checking what the old queues hold.")
         return prove_empty(self._old, [*self._survey.sources, *self._survey.left])
 
     def _report(self, counts: Mapping[Key, Counts]) -> MigrationReport:
-        targets = {leg.source: leg.target for leg in self._survey.legs}
-        reasons = {key: _sentence(error) for key, error in self._problems.items()} | dict(self._survey.left)
-        moved, clients = self._forwarder.moved, None
+        targets = {pair.source: pair.target for pair in self._survey.pairs}
+        reasons = {**self._problems, **self._survey.left}
+        moved, clients = self._carrying.moved, None
         with suppress(BrokerError):
             clients = self._clients()
         # One that an application has deleted meanwhile still shows what was moved.
@@ -219,6 +235,14 @@ class Migration:
         if self._news.get(subject) != news:
             self._news[subject] = news
             self._tell(news)
+
+
+def _risk(pair: QueuePair) -> str | None:
+    """How carrying could lose messages. It keeps within any limit of length."""
+    shortened = [key for key in pair.goal.tighter if key not in LENGTH_LIMITS]
+    if shortened and not pair.interruption_risk:
+        return f"The new {pair.goal.name} may discard messages: its {shortened[0]} is new or lower."
+    return pair.interruption_risk
 
 
 def _sentence(error: BrokerError) -> str:

@@ -13,8 +13,7 @@ from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared, matches_glob
-from rabbit_setup._routing.limits import LENGTH_LIMITS
-from rabbit_setup._transfers.carry.legs import Leg, Side, legs_between
+from rabbit_setup._transfers.carry.pairs import BrokerView, QueuePair, pairs_between
 
 
 @dataclass(frozen=True)
@@ -46,24 +45,27 @@ class MigrationScope:
 class Survey:
     vhosts: Mapping[str, str]
     """The new name of each vhost that the old side has."""
-    legs: Sequence[Leg]
+    pairs: Sequence[QueuePair]
     left: Mapping[Key, str]
-    """The old queues that have no leg, and why."""
+    """The old queues that have no pair, and why."""
     streams: Collection[Key]
     """Those of `left` that can never be proved empty."""
     missing: Sequence[Key]
     """The declared queues that the new side lacks."""
-    new: Side
+    new: BrokerView
 
     @property
     def sources(self) -> list[Key]:
-        return [leg.source for leg in self.legs]
+        return [pair.source for pair in self.pairs]
 
 
 def survey(old_session: Session, new_session: Session, selection: MigrationScope) -> Survey:
     declared = selection.declared
     wanted = {selection.old_vhost(vhost.key.name): vhost.key.name for vhost in declared.of_kind("vhost")}
-    old, new = Side(old_session.snapshot(wanted)), Side(new_session.snapshot(list(wanted.values())))
+    old, new = (
+        BrokerView(old_session.snapshot(wanted)),
+        BrokerView(new_session.snapshot(list(wanted.values()))),
+    )
     if not old.snapshot.vhosts:
         url, names = old_session.client.target.url, listed(map(quoted, wanted))
         raise BrokerError(f"{url} has no vhost {names}. If it has another name there, give --from-vhost.")
@@ -73,45 +75,45 @@ def survey(old_session: Session, new_session: Session, selection: MigrationScope
         Key(old_session.connection, "queue", selection.old_vhost(source.vhost), source.name): target
         for source, target in (declared.renames | namesakes).items()
     }
-    by_source = _legs(old, new, homes)
-    legs, left = [], {}
+    by_source = _pairs(old, new, homes)
+    pairs, left = [], {}
     for key, queue in old.resources.items():
         is_ours = key.kind == "queue" and not QUEUE.is_brokers_own(queue)
         work_queue = old.work_queues.get(key, key)
         if is_ours and selection.takes(key, homes.get(work_queue, work_queue)):
-            if reason := _why_left(queue, has_leg=key in by_source, is_declared=key in homes):
+            if reason := _why_left(queue, has_pair=key in by_source, is_declared=key in homes):
                 left[key] = reason
             else:
-                legs.append(by_source[key])
+                pairs.append(by_source[key])
     # Wait queues come first, since they feed their work queues.
-    legs.sort(key=lambda leg: leg.source == leg.source_work_queue)
+    pairs.sort(key=lambda pair: pair.source == pair.source_work_queue)
     absent = (queue for queue in declared.of_kind("queue") if queue.key not in new.resources)
     missing = [queue.key for queue in absent if selection.takes(queue.key, _work_queue(queue))]
     vhosts = {name: new_name for name, new_name in wanted.items() if name in old.snapshot.vhosts}
     streams = {key for key in left if old.resources[key]["type"] == STREAM}
-    return Survey(vhosts, legs, left, streams, missing, new)
+    return Survey(vhosts, pairs, left, streams, missing, new)
 
 
 def _work_queue(queue: Resource) -> Key:
     return queue.generated_by if queue.generated_by and queue.generated_by.kind == "queue" else queue.key
 
 
-def _legs(old: Side, new: Side, homes: Mapping[Key, Key]) -> dict[Key, Leg]:
+def _pairs(old: BrokerView, new: BrokerView, homes: Mapping[Key, Key]) -> dict[Key, QueuePair]:
     """By source. A queue goes to its home, unless it is part of a ladder on both sides."""
-    found: dict[Key, Leg] = {}
+    found: dict[Key, QueuePair] = {}
     for source, target in homes.items():
-        for leg in legs_between(old, source, new, target):
-            if leg.source == source:
-                found.setdefault(source, leg)
-            elif leg.source not in homes or homes[leg.source] in new.work_queues:
-                found[leg.source] = leg
+        for pair in pairs_between(old, source, new, target):
+            if pair.source == source:
+                found.setdefault(source, pair)
+            elif pair.source not in homes or homes[pair.source] in new.work_queues:
+                found[pair.source] = pair
     return found
 
 
-def _why_left(queue: Resource, *, has_leg: bool, is_declared: bool) -> str | None:
+def _why_left(queue: Resource, *, has_pair: bool, is_declared: bool) -> str | None:
     if queue["type"] == STREAM:
         return "It is a stream."
-    if not has_leg:
+    if not has_pair:
         return "The new side lacks it." if is_declared else "The files lack it."
     return "It is auto-delete, so reading it would delete it." if queue["auto_delete"] else None
 
@@ -125,30 +127,30 @@ def obstacles(
         yield f"The new side lacks {names}. Run apply first."
     if alarms := read_alarms(new.client):
         yield f"The new side has an alarm: {listed(alarms)}."
-    yield from dict.fromkeys(leg.obstacle for leg in found.legs if leg.obstacle)
-    loaded: dict[Key, list[Leg]] = {}
-    for leg in found.legs:
-        if counts[leg.source].ready:
-            loaded.setdefault(leg.target, []).append(leg)
+    yield from dict.fromkeys(pair.obstacle for pair in found.pairs if pair.obstacle)
+    loaded: dict[Key, list[QueuePair]] = {}
+    for pair in found.pairs:
+        if counts[pair.source].ready:
+            loaded.setdefault(pair.target, []).append(pair)
     for target in new.leaderless(loaded):
         yield f"The new {quoted(target.name)} has no leader."
-    for target, legs in loaded.items():
+    for target, pairs in loaded.items():
         require_running(new, target)
-        yield from _lack_of_room(old, new, legs, counts, follows)
+        yield from _lack_of_room(old, new, pairs, counts, follows)
 
 
 def _lack_of_room(
-    old: Session, new: Session, legs: Sequence[Leg], counts: Mapping[Key, Counts], follows: bool
+    old: Session, new: Session, pairs: Sequence[QueuePair], counts: Mapping[Key, Counts], follows: bool
 ) -> Iterator[str]:
-    target, settings = legs[0].target, legs[0].target_settings
-    if not settings.keys() & set(LENGTH_LIMITS):
+    target, settings = pairs[0].target, pairs[0].goal.drops.by_amount
+    if not settings:
         return
     ready, consumers = sure_counts(new.amqp(target.vhost), target.name)
     if follows and consumers:  # they make room as it goes
         return
-    needed = {"max-length": ready + sum(counts[leg.source].ready or 0 for leg in legs)}
+    needed = {"max-length": ready + sum(counts[pair.source].ready or 0 for pair in pairs)}
     if "max-length-bytes" in settings:
-        sizes = [ready and ready_bytes(new, target), *(ready_bytes(old, leg.source) for leg in legs)]
+        sizes = [ready and ready_bytes(new, target), *(ready_bytes(old, pair.source) for pair in pairs)]
         needed["max-length-bytes"] = sum(filter(None, sizes))
     for key, amount in needed.items():
         if amount > settings.get(key, amount):

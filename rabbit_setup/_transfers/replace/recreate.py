@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from rabbit_setup._generated.holding import Holding, marker_arguments
+from rabbit_setup._kinds import is_current
 from rabbit_setup._kinds.binding import destination_of, redirected
 from rabbit_setup._kinds.exchange import EXCHANGE
 from rabbit_setup._management.client import ApiClient
@@ -16,7 +17,6 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Marker, Snapshot
 from rabbit_setup._model.text import listed
 from rabbit_setup._plan.dependents import Dependents
-from rabbit_setup._plan.diff import is_current
 
 
 def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop: bool) -> None:

@@ -4,27 +4,34 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rabbit_setup._generated.holding import stored_bindings
+from rabbit_setup._generated.ladder import recognise
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.permission import FULL_ACCESS
+from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.failures import RejectedError
-from rabbit_setup._management.journal import Journal, RolledBackError, create
+from rabbit_setup._management.journal import Journal, RolledBackError, create, delete
 from rabbit_setup._management.session import Session
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.plan import DROPS_CONSUMERS, INTERRUPTS_CONSUMERS, PlannedStep, Step
-from rabbit_setup._model.resource import Resource
-from rabbit_setup._model.text import counted
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.text import counted, quoted
 from rabbit_setup._plan.consent import Consent
 from rabbit_setup._plan.consumers import objection
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.planner import ClusterPlan
+from rabbit_setup._plan.redeclare import SWAPPED_TOGETHER
 from rabbit_setup._plan.rights import vhosts_granted_soon
-from rabbit_setup._routing.policies import type_of
-from rabbit_setup._transfers.replace.default_types import default_types
+from rabbit_setup._routing.router import Router
+from rabbit_setup._transfers.ladders import remove_if_idle
+from rabbit_setup._transfers.replace.default_types import DEFAULT, DefaultType, default_types
 from rabbit_setup._transfers.replace.recreate import recreate
 from rabbit_setup._transfers.replace.waiting import await_no_consumers
 
 if TYPE_CHECKING:
-    from rabbit_setup._transfers.replace.locks import Locks
-    from rabbit_setup._transfers.replace.shared import SharedByMoves
+    from rabbit_setup._transfers.locks import Locks
+    from rabbit_setup._transfers.replace.context import ReplaceContext
+    from rabbit_setup._transfers.replace.swap import Swap
 
 
 class Replacer:
@@ -36,14 +43,15 @@ class Replacer:
         self._journal = journal
         self._steps = [step for step in plan.steps if step.action == "replace"]
         self._moves = [step for step in self._steps if step.method == "move"]
-        self._defaults = default_types(session.client, plan.transition, self._moves, journal)
+        self._defaults = default_types(session, plan.transition, self._moves)
         self._interim = plan.interim_policies
         self._wait = self._deadline = 0.0
-        self._shared: SharedByMoves
+        self._context: ReplaceContext
+        self._swaps: dict[Key, Swap] = {}
 
     @cached_property
     def _locks(self) -> "Locks":
-        from rabbit_setup._transfers.replace.locks import Locks  # with pika, which most runs never need
+        from rabbit_setup._transfers.locks import Locks  # with pika, which most runs never need
 
         return Locks(self._session)
 
@@ -91,54 +99,84 @@ class Replacer:
         """What a step writes in its own stage. A default type or a policy key may wait for a queue."""
         if step.key in self._interim:
             return self._interim[step.key].policy
-        return self._defaults[step.key].postponed if step.key in self._defaults else step.resource
+        if step.key in self._defaults:
+            assert step.before
+            return Resource(step.key, {**step.resource.attributes, DEFAULT: step.before[DEFAULT]})
+        return step.resource
 
     def begin_queues(self) -> None:
         if self._moves:
-            from rabbit_setup._transfers.replace.shared import SharedByMoves
+            from rabbit_setup._transfers.replace.context import ReplaceContext
 
             self._locks.take([step.key for step in self._moves])
-            self._shared = SharedByMoves(
-                self._session,
-                self._transition,
-                self._moves,
-                self._journal,
-                self._defaults,
-                self._wait,
-                self._deadline,
-            )
+            self._context = ReplaceContext(self._session, self._plan, self._journal, self._defaults)
             self._journal.waiting(f"Replacing {counted(len(self._moves), 'queue')}")
-
-    def finish(self) -> None:
-        """After the last stage that builds, or the first that fails."""
-        self.release()
-        for default in self._defaults.values():
-            default.finish()
-        for key, (_, queues) in self._interim.items():
-            if key in self._journal.done and all(queue in self._journal.done for queue in queues):
-                create(self._session.client, [self._transition.by_key[key].resource])
-            elif key in self._journal.done:
-                self._journal.fail(key, "The keys that only a new queue can take wait for that queue.")
-        for step in self._moves:
-            if step.key in self._journal.failed and self._is_left_under_new_default(step):
-                self._journal.failed[step.key] += (
-                    " The vhost's default type is no longer this queue's, so a client that declares it with "
-                    "no type is refused. Have it name the type, or apply the old files."
-                )
-
-    def _is_left_under_new_default(self, step: Step) -> bool:
-        vhost, marker = step.key.vhost_key, self._transition.snapshot.replacements.get(step.key)
-        old, new = self._transition.default_types(vhost)
-        now = old if vhost in self._defaults and not self._defaults[vhost].is_changed else new
-        was = marker.was if marker else step.before
-        # The run that was killed may have changed the default.
-        return bool((marker or now != old) and was and type_of(was) != now == type_of(step.resource))
 
     def replace(self, step: PlannedStep) -> None:
         if step.method == "move":
-            from rabbit_setup._transfers.replace.swap import swap_queue
+            from rabbit_setup._transfers.replace.swap import Swap
 
-            swap_queue(step, self._consent, self._shared)
+            swap = self._swaps[step.key] = Swap(step, self._consent, self._context, self._wait)
+            swap.run()
         else:
             doomed = {key for key in self._transition.by_key if not self._transition.stays(key)}
             recreate(self._session, step, doomed, may_drop=self._consent.allows(DROPS_CONSUMERS, step))
+
+    def finish(self) -> None:
+        """After the last stage that builds, or the first that fails."""
+        journal = self._journal
+        for vhost, default in self._defaults.items():
+            self._settle_default(vhost, default)
+        self.release()
+        for key, (_, queues) in self._interim.items():
+            if key in journal.done and all(queue in journal.done for queue in queues):
+                create(self._session.client, [self._transition.by_key[key].resource])
+            elif key in journal.done:
+                journal.fail(key, "The keys that only a new queue can take wait for that queue.")
+        in_parallel(self._remove_new_ladder, [swap for swap in self._swaps.values() if swap.is_rolled_back])
+
+    def _settle_default(self, vhost: Key, default: DefaultType) -> None:
+        """If a queue keeps its old type, its application needs the old default.
+
+        Those that need the new go back.
+        """
+        journal, swaps = self._journal, [self._swaps[key] for key in default.swaps if key in self._swaps]
+        if all(key in journal.done for key in default.swaps):
+            default.settle(is_new=True)
+            return
+        if any(swap.step.key not in journal.done and not swap.is_rolled_back for swap in swaps):
+            return  # the next apply finishes that queue, and knows the old default from its marker
+
+        def undo(swap: "Swap") -> None:
+            try:
+                swap.undo("It went back with the vhost's default type, which another queue still needs.")
+            except BrokerError as error:
+                journal.fail(swap.step.key, str(error))
+
+        dependent = [s for s in swaps if s.step.key in journal.done and s.step.app_declares == "with no type"]
+        in_parallel(undo, dependent, SWAPPED_TOGETHER)
+        default.settle(is_new=False)
+        if vhost in self._transition.by_key:
+            journal.fail(vhost, "Its default queue type is as it was, since its queues are.")
+
+    def _remove_new_ladder(self, swap: "Swap") -> None:
+        """One that was made for the new queue only."""
+        key, before = swap.step.key, self._transition.snapshot
+        names = LadderNames(key.name)
+        had_ladder = swap.was["arguments"].get("x-dead-letter-exchange") == names.dead
+        if had_ladder or key.sibling("policy", names.policy) in before.resources:
+            return
+        if not any(part.queue == key for part in recognise(self._context.snapshot.resources).values()):
+            return
+        live = self._session.snapshot([key.vhost]).resources
+        # What a killed run has made is in the snapshot too.
+        older = {} if key in before.replacements else before.resources
+        parts = [live[k] for k, part in recognise(live).items() if part.queue == key and k not in older]
+        delete(self._session.client, [part for part in parts if part.key.kind == "policy"])
+        if remove_if_idle(self._session, parts, Router(live, before.cluster.version), self._journal) is None:
+            self._journal.notes.append(
+                f"The retry and error queues of {quoted(key.name)} stay, since they are in use."
+            )
+            return
+        for part in parts:
+            self._journal.done.pop(part.key, None)

@@ -1,94 +1,169 @@
-"""One queue's replacement from end to end: the move, the wait for its consumers, and the way back."""
+"""One queue's replacement: its goal, its run, and what is said of how it ended."""
 
-from rabbit_setup._management.clients import await_clients
+from contextlib import closing
+from dataclasses import replace
+
+from rabbit_setup._amqp.counts import sure_counts
+from rabbit_setup._kinds import is_current
+from rabbit_setup._kinds.queue import CLASSIC, QUEUE
+from rabbit_setup._management import clients
 from rabbit_setup._management.journal import RolledBackError
-from rabbit_setup._model.clients import Client, named
+from rabbit_setup._model.clients import named
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, Step
+from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, PlannedStep
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.snapshot import Marker
-from rabbit_setup._model.text import counted
+from rabbit_setup._model.text import counted, quoted
 from rabbit_setup._plan.consent import Consent
-from rabbit_setup._plan.diff import is_current
-from rabbit_setup._routing import limits
-from rabbit_setup._transfers.replace import comeback
-from rabbit_setup._transfers.replace.hops import Hops
-from rabbit_setup._transfers.replace.move import QueueMove, Room
-from rabbit_setup._transfers.replace.shared import SharedByMoves
-from rabbit_setup._transfers.replace.waiting import await_no_consumers
-
-_USUAL_PATIENCE_SECONDS = 60
+from rabbit_setup._routing.drops import Drops
+from rabbit_setup._transfers.engine.actions import End
+from rabbit_setup._transfers.engine.facts import Goal, Permit
+from rabbit_setup._transfers.engine.runner import Transfer
+from rabbit_setup._transfers.replace.context import ReplaceContext
+from rabbit_setup._transfers.replace.silent_clients import still_missing
+from rabbit_setup._transfers.replace.world import ReplaceWorld
 
 
-def swap_queue(step: Step, consent: Consent, shared: SharedByMoves) -> None:
-    hops, live = Hops(step, shared), shared.snapshot.resources.get(step.key)
-    if live is None:
-        raise RolledBackError(f"{hops.name} was deleted meanwhile. Plan again.")
-    earlier = shared.snapshot.replacements.get(step.key)
-    may_interrupt = consent.allows(INTERRUPTS_CONSUMERS, step)
-    marker = earlier or Marker(live, consumers=hops.consumers() if may_interrupt else 0)
-    wanted = Resource(step.key, {"type": marker.was["type"], **step.resource.attributes})
-    is_old = not live.is_absent and not is_current(wanted, live)
-    if not (is_old or earlier):
-        return
-    patience = (shared.wait or _USUAL_PATIENCE_SECONDS) if may_interrupt else None
-    if is_old and patience is None:
-        await_no_consumers(shared.session, [step.key], shared.deadline, shared.journal)
-    settings = shared.policies.effective(wanted)
-    tightened = shared.transition.tightened(step.key, settings)
-    move = QueueMove(hops, marker, Room(settings, tightened, consent.allows(LOSES_MESSAGES, step)), patience)
-    # A run that was killed has cancelled them, unless these are the old files.
-    move.interrupted = 0 if is_old or is_current(wanted, marker.was) else marker.consumers
-    move.run(live, wanted, resumes=earlier is not None)
-    if patience and move.interrupted and (failure := _await_consumers(hops, move, patience)):
-        raise _put_back(hops, wanted, live if is_old else marker.was, patience, failure)
-    if not patience and move.interrupted and (now := hops.consumers()) < move.interrupted:
-        had = counted(move.interrupted, "consumer")
-        shared.journal.notes.append(f"{hops.name} had {had} when its swap began, and has {now:,} now.")
-
-
-def _await_consumers(hops: Hops, move: QueueMove, patience: float) -> str | None:
-    """What went wrong, if none of them is back."""
-    session, key, before = hops.shared.session, hops.key, move.interrupted_clients
-    hops.shared.report(f"Waiting for the consumers of {hops.name} to come back", 0, 0)
-    refused: list[Client] = []
-    result = comeback.watch(
-        session.clock,
-        move.interrupted,
-        patience,
-        count=hops.consumers,
-        nudge=lambda consumers: comeback.close_silent(session, key, before, consumers, refused),
-    )
-    notes = hops.shared.journal.notes
-    stuck = f" The login may not close {named(refused)}, so restart those." if refused else ""
-    if result.closed:
-        notes.append(f"Closed the connection of {named(result.closed)}, which did not return to {hops.name}.")
-    if not result.staying:
-        what = (
-            "came back and were thrown out again"
-            if result.has_seen_any
-            else f"did not come back in {patience:g} s"
+class Swap:
+    def __init__(self, step: PlannedStep, consent: Consent, context: ReplaceContext, wait: float) -> None:
+        self.step, self._context, self._session = step, context, context.session
+        self._name = quoted(step.key.name)
+        self._permit = Permit(
+            may_lose=consent.allows(LOSES_MESSAGES, step),
+            may_interrupt=consent.allows(INTERRUPTS_CONSUMERS, step),
+            can_catch=step.key in context.plan.caught,
+            patience=wait or Permit.patience,
         )
-        return f"The consumers of {hops.name} {what}{f': {named(before)}' if before else ''}.{stuck}"
-    if result.staying < move.interrupted:
-        now = await_clients(session, key.vhost, lambda clients: len(clients.of(key.name)) == result.staying)
-        who = f": {named(comeback.still_missing(before, now, key.name))}" if before else ""
-        lost = f"{move.interrupted - result.staying:,} of its {counted(move.interrupted, 'consumer')}"
-        notes.append(f"{hops.name} still lacks {lost}{who}.{stuck}")
-    return None
+        if (live := context.snapshot.resources.get(step.key)) is None:
+            raise RolledBackError(f"{self._name} was deleted meanwhile. Plan again.")
+        self._earlier = context.snapshot.replacements.get(step.key)
+        self.was = self._earlier.was if self._earlier else live
+        self._wanted = Resource(step.key, {"type": self.was["type"], **step.resource.attributes})
+        self.must_delete = not live.is_absent and not is_current(self._wanted, live)
+        self.is_rolled_back = False
 
+    def run(self) -> None:
+        """Raises RolledBackError if nothing was changed after all, and BrokerError if something was."""
+        if not (self.must_delete or self._earlier):
+            return
+        marker = self._earlier or self._marker()
+        tighter = self._context.plan.transition.tightened(
+            self.step.key, self._context.policies.effective(self._wanted)
+        )
+        # A run that was killed may have cancelled them, unless the old queue still stands.
+        stands = self._context.snapshot.resources[self.step.key]
+        cancelled = 0 if stands == self.was and not stands.is_absent else marker.consumers
+        back = None if self._wanted == self.was else replace(self._goal(self.was), cancelled=cancelled)
+        goal = replace(self._goal(self._wanted), tighter=tighter, back=back, cancelled=cancelled)
+        goal = replace(
+            goal, is_polled=marker.is_polled, back=back and replace(back, is_polled=marker.is_polled)
+        )
+        self._run(marker, goal, resumes=self._earlier is not None)
 
-def _put_back(hops: Hops, new: Resource, old: Resource, patience: float, failure: str) -> BrokerError:
-    """The same move the other way. The old queue's time limits are what its messages were under anyway."""
-    shared = hops.shared
-    settings = shared.policies.effective(old)
-    tightened = limits.tightened(shared.policies.effective(new), settings)
-    room = Room(settings, [key for key in tightened if key in limits.LENGTH_LIMITS], may_lose=False)
-    try:
-        QueueMove(hops, Marker(old), room, patience).run(new, old, resumes=False)
-    except BrokerError as error:
-        return BrokerError(f"{failure} The old queue could not be put back: {error}")
-    return BrokerError(
-        f"{failure} The old queue is back, with its bindings and its messages. "
-        "Their logs say why; often they declare the queue as it was. Restart any that have ended."
-    )
+    def undo(self, reason: str) -> None:
+        """After a `run` that succeeded. It raises BrokerError, which says how it went."""
+        marker = self._marker()
+        self._run(
+            marker, replace(self._goal(self.was), why_back=reason, is_polled=marker.is_polled), resumes=False
+        )
+
+    def _marker(self) -> Marker:
+        key, held, default = (
+            self.step.key,
+            self.step.counts,
+            self._context.defaults.get(self.step.key.vhost_key),
+        )
+        may_interrupt = self._permit.may_interrupt
+        consumers = sure_counts(self._session.amqp(key.vhost), key.name).consumers if may_interrupt else 0
+        is_polled = bool(
+            may_interrupt and held and (held.is_polled or (held.unacknowledged and not held.consumers))
+        )
+        row = self._session.client.get(*QUEUE.path(key), query="disable_stats=true&columns=name,node")
+        return Marker(
+            self.was,
+            consumers=consumers or is_polled,
+            is_polled=is_polled,
+            node=row.get("node") if self.was["type"] == CLASSIC else None,
+            vhost=default.former(key) if default else {},
+        )
+
+    def _goal(self, queue: Resource) -> Goal:
+        settings, version = self._context.policies.effective(queue), self._context.plan.transition.version
+        return Goal("replace", self._name, queue, Drops.of(settings, queue["type"], version))
+
+    def _run(self, marker: Marker, goal: Goal, *, resumes: bool) -> None:
+        context, key = self._context, self.step.key
+        context.report(f"Replacing {self._name}")
+        with closing(
+            ReplaceWorld(self.step, marker, context, resumes=resumes, can_catch=self._permit.can_catch)
+        ) as world:
+            transfer = Transfer(world, self._session.clock, goal, self._permit)
+            context.under_way[key] = transfer.past
+            try:
+                end = transfer.run()
+            finally:
+                context.ended.add(key)
+        if world.closed:
+            context.journal.notes.append(
+                f"Closed the connection of {named(world.closed)}, which did not return to {self._name}."
+            )
+        if end.state != "done" or transfer.goal.why_back:
+            raise self._failure(end, transfer, world, resumes=resumes)
+        self._note_missing(transfer, world)
+
+    def _failure(self, end: End, transfer: Transfer, world: ReplaceWorld, *, resumes: bool) -> BrokerError:
+        past, why = transfer.past, transfer.goal.why_back
+        reason = " ".join(filter(None, [why or end.reason, self._suspects(transfer, world)]))
+        if end.state != "done":
+            then = f" Going back stopped too. {end.reason}" if why and end.reason != why else ""
+            held = f", {counted(transfer.facts.waiting, 'message')} for now" if transfer.facts.waiting else ""
+            return BrokerError(
+                f"{reason}{then} The rest wait in holding queues{held}. Apply again to finish."
+            )
+        self.is_rolled_back = True
+        if not (past.has_deleted or past.taken_out or past.given or resumes):
+            return RolledBackError(reason)
+        back = "The old queue is back" if past.declared_at or resumes else "The queue is as it was"
+        cure = " Their logs say why; often they declare the queue as it was. Restart any that have ended."
+        is_about_consumers = past.cancelled or transfer.goal.cancelled
+        return BrokerError(
+            f"{reason} {back}, with its bindings. "
+            f"It was given {counted(past.given, 'message')} from the holding queues."
+            + (cure if is_about_consumers else "")
+        )
+
+    def _suspects(self, transfer: Transfer, world: ReplaceWorld) -> str:
+        """The clients that the failure is likely about."""
+        session, key, past = self._session, self.step.key, transfer.past
+        if world.cancelled and past.has_deleted:
+            stuck = (
+                f" The login may not close {named(world.not_closed)}, so restart those."
+                if world.not_closed
+                else ""
+            )
+            return f"Its consumers were: {named(world.cancelled)}.{stuck}"
+        if past.has_seen_by_name and not self._permit.can_catch:
+            return f"Publishing here: {clients.publishers_in(session, key.vhost)}."
+        if transfer.facts.target and transfer.facts.target.consumers:
+            return f"Its consumers are: {clients.consumers_of(session, key)}."
+        return ""
+
+    def _note_missing(self, transfer: Transfer, world: ReplaceWorld) -> None:
+        key, had = self.step.key, max(transfer.past.cancelled, transfer.goal.cancelled)
+        now = transfer.facts.target.consumers if transfer.facts.target else 0
+        if now >= had or transfer.goal.is_polled:
+            return
+        who = ""
+        if world.cancelled:
+            listed = clients.await_clients(
+                self._session, key.vhost, lambda found: len(found.of(key.name)) == now
+            )
+            who = f": {named(still_missing(world.cancelled, listed, key.name))}"
+        stuck = (
+            f" The login may not close {named(world.not_closed)}, so restart those."
+            if world.not_closed
+            else ""
+        )
+        self._context.journal.notes.append(
+            f"{self._name} still lacks {had - now:,} of its {counted(had, 'consumer')}{who}.{stuck}"
+        )

@@ -29,12 +29,20 @@ def await_no_consumers(session: Session, queues: Collection[Key], deadline: floa
                     f"with --allow {INTERRUPTS_CONSUMERS}={queue.address()} and the plan's other hazards."
                 )
                 raise RolledBackError(f"{name} has {counted(held.consumers, 'consumer')}: {who}. {cure}")
-            if held.out_of_reach and not held.consumers:
+            if held.is_polled and not held.consumers:
+                # The statistics may still be those of a worker that has left.
+                if now >= max(deadline, stale_until.setdefault(queue, now + 2 * QUIET_SECONDS)):
+                    cure = (
+                        "Stop it, or swap the queue under it with --allow "
+                        f"{INTERRUPTS_CONSUMERS}={queue.address()}."
+                    )
+                    raise RolledBackError(f"{name} has a consumer that polls with basic.get. {cure}")
+            elif held.out_of_reach and not held.consumers:
                 # The count of a quorum queue may still be that of consumers who have left.
                 lag = 0 if held.sureness is Sureness.EXACT else 2 * QUIET_SECONDS
                 if now >= max(deadline, stale_until.setdefault(queue, now + lag)):
                     raise unacknowledged_refusal(session, queue, held)
-        busy = [quoted(queue.name) for queue, held in counts.items() if held.consumers or held.out_of_reach]
+        busy = [quoted(queue.name) for queue, held in counts.items() if held.takers or held.out_of_reach]
         if not busy:
             return
         journal.waiting(f"Waiting for the consumers of {listed(busy, 3)} to leave")

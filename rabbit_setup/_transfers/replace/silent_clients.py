@@ -1,56 +1,14 @@
-"""Watch the consumers of a swapped queue come back."""
+"""The clients that do not come back to a swapped queue."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
 
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.failures import RejectedError
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.clients import Client, VhostClients
-from rabbit_setup._model.clock import Clock
 from rabbit_setup._model.resource import Key
-
-STEADY_SECONDS = 5
-"""A consumer is back once it has stayed this long."""
-_GRACE_SECONDS = 10
-"""Many clients pause for 5 s before they try again."""
-
-
-@dataclass
-class Comeback:
-    staying: int = 0
-    has_seen_any: bool = False
-    closed: list[Client] = field(default_factory=list)
-
-
-def watch(
-    clock: Clock,
-    expected: int,
-    patience: float,
-    count: Callable[[], int],
-    nudge: Callable[[int], list[Client] | None],
-) -> Comeback:
-    """`nudge` is given the present count, and closes the silent connections. With None, it is asked again."""
-    started, result = clock.now(), Comeback()
-    recent: deque[tuple[float, int]] = deque()
-    has_nudged = False
-    while True:
-        consumers, elapsed = count(), clock.now() - started
-        recent.append((elapsed, consumers))
-        while len(recent) > 1 and recent[1][0] <= elapsed - STEADY_SECONDS:
-            recent.popleft()
-        result.has_seen_any |= consumers > 0
-        result.staying = min(number for _, number in recent) if elapsed >= STEADY_SECONDS else 0
-        # One that came at the last moment still gets the time to show that it stays.
-        is_over = elapsed >= patience + (STEADY_SECONDS if consumers > result.staying else 0)
-        if result.staying >= expected or is_over:
-            return result
-        if consumers < expected and not has_nudged and elapsed >= min(_GRACE_SECONDS, patience / 3):
-            closed = nudge(consumers)
-            has_nudged, result.closed = closed is not None, closed or []
-        clock.wait(0.25, "for consumers to come back")
 
 
 def close_silent(

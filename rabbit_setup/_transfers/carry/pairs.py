@@ -1,23 +1,25 @@
 """Which queue's messages go to which. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._generated.ladder import delays_of, recognise
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._model.names import LadderNames, parse_wait_queue
-from rabbit_setup._model.resource import Attributes, Key
+from rabbit_setup._model.resource import Key
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import limits
-from rabbit_setup._routing.deaths import delivery_limit
+from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit
+from rabbit_setup._routing.drops import Drops
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router
+from rabbit_setup._transfers.engine.facts import Goal
 
 
-class Side(Router):
-    """What one broker has, with its ladders. Both ends of a leg may be on the same side."""
+class BrokerView(Router):
+    """What one broker has, with its ladders. Both queues of a pair may be on one broker."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot.resources, snapshot.cluster.version)
@@ -39,8 +41,8 @@ class Side(Router):
 
 
 @dataclass(frozen=True)
-class Leg:
-    """The way from one queue to its like."""
+class Passage:
+    """What a copy must know of where it comes from and goes to."""
 
     source: Key
     target: Key
@@ -48,59 +50,56 @@ class Leg:
     target_work_queue: Key
     steps: int
     """How many the target's ladder has."""
-    step_exchanges: tuple[str, ...]
+    step_exchanges: Sequence[str]
     """Those of the target's ladder, in order, if the target is its work queue."""
-    source_settings: Attributes
-    target_settings: Attributes
-    target_counts_properties: bool
+
+
+@dataclass(frozen=True)
+class QueuePair(Passage):
+    """A queue and its like, under another name or on another broker."""
+
+    goal: Goal
+    has_one_active_consumer: bool
+    """The source. Ours would wait in line behind it, or on RabbitMQ 4 take its place."""
     delivery_limit: int | None
     """The source's."""
+    interruption_risk: str | None
     obstacle: str | None
     """Why nothing can be carried for now."""
 
-    @property
-    def risk(self) -> str | None:
-        """How carrying could lose messages."""
-        if risk := limits.interruption_risk(self.delivery_limit, self.source_settings):
-            return f"The old {quoted(self.source.name)} {risk}."
-        harmless = [*limits.LENGTH_LIMITS]  # the forwarder keeps within them
-        if "dead-letter-exchange" in self.target_settings:
-            harmless.append("message-ttl")
-        for key in limits.tightened(self.source_settings, self.target_settings):
-            if key not in harmless:
-                return f"The new {quoted(self.target.name)} may discard messages: its {key} is new or lower."
-        return None
 
-
-def legs_between(old: Side, source: Key, new: Side, target: Key) -> list[Leg]:
+def pairs_between(old: BrokerView, source: Key, new: BrokerView, target: Key) -> list[QueuePair]:
     """From a work queue and its ladder to another. Wait queues come first, since they feed the work queue.
 
-    A queue that the old side lacks has no leg, and nor has an error queue that the new side lacks.
+    A queue that the old side lacks has no pair, and nor has an error queue that the new side lacks.
     """
     waits = new.wait_queues(target)
     steps = tuple(LadderNames(target.name).step_exchange(step) for step in range(1, len(waits) + 1))
-    legs = []
+    pairs = []
     for start, end in _pairs(old, source, new, target, waits):
         if start in old.resources and end in new.resources:
-            ways_in = steps if end == target else ()
-            leg = Leg(
-                source=start,
-                target=end,
-                source_work_queue=source,
-                target_work_queue=target,
-                steps=len(steps),
-                step_exchanges=ways_in,
-                source_settings=old.settings(start),
-                target_settings=new.settings(end),
-                target_counts_properties=limits.counts_properties(type_of(new.resources[end]), new.version),
+            ways_in, settings, queue = steps if end == target else (), new.settings(end), new.resources[end]
+            # A shorter wait only brings a message back sooner.
+            harmless = ["message-ttl"] if DEAD_LETTER_EXCHANGE in settings else []
+            tighter = [key for key in limits.tightened(old.settings(start), settings) if key not in harmless]
+            risk = limits.interruption_risk(delivery_limit(old, start), old.settings(start))
+            pair = QueuePair(
+                *(start, end, source, target, len(steps), ways_in),
+                goal=Goal(
+                    "carry", quoted(end.name), queue, Drops.of(settings, type_of(queue), new.version), tighter
+                ),
+                has_one_active_consumer=bool(old.settings(start).get("single-active-consumer")),
                 delivery_limit=delivery_limit(old, start),
+                interruption_risk=risk and f"The old {quoted(start.name)} {risk}.",
                 obstacle=_obstacle(old, start, new, end, ways_in),
             )
-            legs.append(leg)
-    return legs
+            pairs.append(pair)
+    return pairs
 
 
-def _pairs(old: Side, source: Key, new: Side, target: Key, waits: list[Key]) -> Iterator[tuple[Key, Key]]:
+def _pairs(
+    old: BrokerView, source: Key, new: BrokerView, target: Key, waits: list[Key]
+) -> Iterator[tuple[Key, Key]]:
     ladder = old.ladder_queues.get(source, ())
     for queue in ladder:
         if wait := parse_wait_queue(queue.name):
@@ -112,7 +111,9 @@ def _pairs(old: Side, source: Key, new: Side, target: Key, waits: list[Key]) -> 
         yield old_errors, new_errors
 
 
-def _obstacle(old: Side, source: Key, new: Side, target: Key, steps: tuple[str, ...]) -> str | None:
+def _obstacle(
+    old: BrokerView, source: Key, new: BrokerView, target: Key, steps: tuple[str, ...]
+) -> str | None:
     for side, key, which in ((old, source, "old"), (new, target, "new")):
         if key in side.snapshot.replacements:
             return f"The {which} {quoted(key.name)} is being replaced. Run apply there, which finishes that."

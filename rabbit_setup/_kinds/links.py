@@ -1,11 +1,14 @@
-"""The queues and exchanges that a shovel names."""
+"""The queues and exchanges that a shovel or a federation upstream names."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from rabbit_setup._kinds.parameter import SHOVEL
+from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
 from rabbit_setup._model.resource import Key, Resource, split_name
+
+_SIDES = {SHOVEL: (("src-", True), ("dest-", False)), UPSTREAM: (("", True),)}
+"""By component, how the keys of each end begin, and whether messages are taken there."""
 
 
 class End(NamedTuple):
@@ -15,18 +18,18 @@ class End(NamedTuple):
     """Its URI has no host. With one, nobody knows whether it leads back to this cluster."""
 
 
-def shovel_ends(resource: Resource) -> Iterator[End]:
+def link_ends(resource: Resource) -> Iterator[End]:
     """Nothing for any other object."""
-    key = resource.key
-    is_shovel = key.kind == "parameter" and split_name(key.name)[0] == SHOVEL
-    value = resource["value"] if is_shovel and isinstance(resource["value"], dict) else {}
-    for side in ("src", "dest"):
-        uris = value.get(f"{side}-uri", [])
+    key, value = resource.key, resource.attributes.get("value")
+    if key.kind != "parameter" or not isinstance(value, dict):
+        return
+    for prefix, is_source in _SIDES.get(split_name(key.name)[0], ()):
+        uris = value.get(f"{prefix}uri", [])
         for uri in uris if isinstance(uris, list) else [uris]:
             # A secret prints with its password masked.
             host, _, path = str(uri).partition("://")[2].partition("?")[0].rpartition("@")[2].partition("/")
             for kind in ("queue", "exchange"):
-                if isinstance(name := value.get(f"{side}-{kind}"), str):
+                if isinstance(name := value.get(prefix + kind), str):
                     for vhost in [unquote(path)] if path else dict.fromkeys([key.vhost, "/"]):
                         is_certain = not host and bool(path or vhost == key.vhost)
-                        yield End(Key(key.connection, kind, vhost, name), side == "src", is_certain)
+                        yield End(Key(key.connection, kind, vhost, name), is_source, is_certain)

@@ -1,0 +1,85 @@
+"""Look at a queue that is being replaced, and at its holding queues."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rabbit_setup._amqp.channel import Channel
+from rabbit_setup._amqp.counts import sure_counts_on
+from rabbit_setup._amqp.errors import NoSuchObjectError
+from rabbit_setup._amqp.requests import QueueCounts
+from rabbit_setup._kinds.queue import QUEUE
+from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.failures import NotFoundError
+from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._transfers.carry.statistics import Statistics
+from rabbit_setup._transfers.replace.context import ReplaceContext
+from rabbit_setup._transfers.replace.holding_queues import HoldingQueues
+
+_DEFINITION = f"{QUEUE.list_query},state,node,messages,messages_unacknowledged&enable_queue_totals=true"
+_FRESH_SECONDS = 1
+
+
+class Observer:
+    """Counts are asked for each time. Definitions are kept until we change them, or for a second."""
+
+    def __init__(self, queue: Key, context: ReplaceContext, holding: HoldingQueues) -> None:
+        self._key, self._context, self._holding = queue, context, holding
+        self._session = context.session
+        self.statistics = Statistics(context.session, queue)
+        self.row: Mapping[str, Any] = {}
+        self.bindings: list[Resource] = []
+        self.diverted: list[Resource] = []
+        self._read_at: float | None = None
+
+    @property
+    def queue(self) -> Resource | None:
+        return QUEUE.from_wire(self._key.connection, self.row) if self.row else None
+
+    def forget(self) -> None:
+        self._read_at = None
+
+    def refresh(self) -> None:
+        now = self._session.clock.now()
+        if self._read_at is None or now - self._read_at > _FRESH_SECONDS:
+            self.read_queue()
+            self.bindings = self._holding.bindings_to(self._key)
+            self.diverted = self._holding.bindings_to(self._holding.names.inbox)
+            self._read_at = self._session.clock.now()
+
+    def read_queue(self) -> None:
+        try:
+            with self._context.turn():
+                self.row = self._session.client.get(*QUEUE.path(self._key), query=_DEFINITION)
+        except NotFoundError:
+            self.row = {}
+
+    def counts(self, queues: list[Key]) -> dict[Key, QueueCounts]:
+        """It ends at the first that is missing."""
+        found: dict[Key, QueueCounts] = {}
+        with Channel(self._session.amqp(self._key.vhost)) as channel:
+            try:
+                for key in queues:
+                    found[key] = sure_counts_on(channel, key.name)
+            except NoSuchObjectError:
+                if key != self._key:
+                    raise
+        return found
+
+    def in_hand_of_classic(self, ours: int) -> int | None:
+        """Exact. `ours` must be from before this call: what we get meanwhile then counts as another's."""
+        self.read_queue()
+        messages = self.row.get("messages")
+        return max(messages - ours, 0) if isinstance(messages, int) else None
+
+    def in_hand_of_quorum(self, consumers: int, *, is_tapped: bool) -> int | None:
+        """From statistics. Those of the queue count what our tap holds too, and those of channels do not."""
+        row = self.statistics.row()
+        if row.get("messages") is None:
+            return None
+        out_of_reach = (row.get("messages_dlx") or 0) + (row.get("messages_delayed") or 0)
+        if row["messages"] and is_tapped and not out_of_reach:
+            clients = read_clients(self._session, self._key.vhost)
+            listed = clients.of(self._key.name)
+            if len(listed) >= consumers and all(consumer.unacknowledged == 0 for consumer in listed):
+                return 0
+        return int(max(row["messages"], out_of_reach))
