@@ -36,13 +36,12 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
     deletions = [*pruned.deletions, *_left_by_prune(old, new, {s.key for s in pruned.deletions}, remarks)]
     # An object that stays can be a risk too, and the apply may not prune, or may own only a part.
     for kept in (unpruned, pruned) if deletions else ():
-        for step in plan_cluster(_Review(new, kept), snapshot, Facts()).steps:
+        for step in plan_cluster(_Review(old, new, kept), snapshot, Facts()).steps:
             by_name = {hazard.name: hazard for hazard in (*remarks[step.key].hazards, *step.hazards)}
             remarks[step.key].hazards = list(by_name.values())
     queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
     everything = Undeclared(deletions, cleanup=pruned.cleanup, owned_queues=queues)
-    plan = plan_cluster(_Review(new, everything, remarks), snapshot, Facts())
-    plan.diagnostics.extend(_lost_routes(old, plan.transition))
+    plan = plan_cluster(_Review(old, new, everything, remarks), snapshot, Facts())
     return changeset_of(
         [plan], several_connections=old.has_several_connections or new.has_several_connections
     )
@@ -50,6 +49,7 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
 
 @dataclass
 class _Review(Intent):
+    old: Declared
     new: Declared
     undeclared: Undeclared
     remarks: dict[Key, Remarks] = field(default_factory=lambda: defaultdict(Remarks))
@@ -59,6 +59,9 @@ class _Review(Intent):
         steps = [*changes_with_renames(self.new.resources, renames, snapshot), *with_riders(deletions)]
         note_mass_deletion(deletions, self.undeclared.owned_queues, self.remarks)
         return Comparison(steps, self.remarks, self.new, cleanup=self.undeclared.cleanup, renames=renames)
+
+    def findings(self, transition: Transition) -> Iterator[Diagnostic]:
+        return _lost_routes(self.old, transition)
 
 
 def _left_by_prune(

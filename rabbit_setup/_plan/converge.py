@@ -1,6 +1,6 @@
 """The intent of `plan` and `apply`: make a cluster equal the files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
@@ -31,6 +31,8 @@ class Converge(Intent):
     prune: bool = False
     sandbox_ports: frozenset[int] | None = None
     """The AMQP ports, if the broker is the sandbox."""
+    leaderless: Callable[[Sequence[Key]], Sequence[Key]] = lambda _: ()
+    """Asks the broker which of these quorum queues have no leader."""
 
     def compare(self, snapshot: Snapshot) -> Comparison:
         comparison = self.differences(snapshot)
@@ -98,6 +100,7 @@ class Converge(Intent):
                 *_classic_by_default(steps, declared),
                 *_not_crash_safe(declared, live),
                 *_nothing_declared(declared),
+                *_without_leader(declared, snapshot, self.leaderless),
             ],
         )
         for step in changes:
@@ -238,3 +241,22 @@ def _is_inside(uri: str | None, ports: frozenset[int]) -> bool:
         return False
     # A URI with no host at all means the broker itself.
     return (host, port) == (None, None) or (host in ("127.0.0.1", "localhost") and port in ports)
+
+
+def _without_leader(
+    declared: Declared, snapshot: Snapshot, ask: Callable[[Sequence[Key]], Sequence[Key]]
+) -> list[Diagnostic]:
+    queues = [
+        key
+        for key, live in snapshot.resources.items()
+        if is_quorum(live) and key in declared.resources and key not in snapshot.replacements
+    ]
+    cure = (
+        "Bring its nodes back. If one was lost while the queue was being declared, it never gets a leader: "
+        "destroy it with --only, and apply again."
+    )
+    message = "The quorum queue {} has no leader, and takes no message."
+    return [
+        diagnose("queue-without-leader", None, message.format(key.address()), cure, severity="warning")
+        for key in ask(queues)
+    ]

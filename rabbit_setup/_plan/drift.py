@@ -14,7 +14,7 @@ from rabbit_setup._plan.converge import Converge
 from rabbit_setup._plan.effects import outdated_copies
 from rabbit_setup._plan.intent import Comparison
 from rabbit_setup._plan.planner import ClusterPlan, plan_cluster
-from rabbit_setup._plan.planning import on_each_cluster, without_leader
+from rabbit_setup._plan.planning import on_each_cluster
 from rabbit_setup._plan.strays import strays
 from rabbit_setup._plan.transition import Transition
 
@@ -43,7 +43,10 @@ def find_drift(
         tuple(stray for name in sessions for stray in found[name].strays),
         tuple(unseen for name in sessions for unseen in found[name].unseen),
     )
-    return replace(changeset, drift=drift)
+    reported = {stray.resource.key for stray in drift.strays}
+    return replace(
+        changeset, drift=drift, unmanaged=tuple(k for k in changeset.unmanaged if k not in reported)
+    )
 
 
 def _check_cluster(
@@ -59,11 +62,10 @@ def _check_cluster(
         root_scope=declared.root_scope.also_ignoring({"vhosts": closed}),
     )
     snapshot = session.snapshot(vhosts.difference(closed))
-    plan = plan_cluster(_OnlyLook(declared, sandbox_ports=sandbox_ports), snapshot, None)
+    plan = plan_cluster(
+        _OnlyLook(declared, sandbox_ports=sandbox_ports, leaderless=session.leaderless), snapshot, None
+    )
     found = strays(declared, plan.transition, plan.comparison.unmanaged)
-    reported = {stray.resource.key for stray in found}
-    plan.comparison.unmanaged = [key for key in plan.comparison.unmanaged if key not in reported]
-    plan.diagnostics.extend(without_leader(declared, snapshot, session))
     sections = tuple(kind.section for kind in KINDS.values() if kind.name in snapshot.unread)
     unseen = Unseen(session.connection, snapshot.cluster.login, sections, tuple(closed))
     return plan, Drift(tuple(found), (unseen,) if sections or closed else ())

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from rabbit_setup._kinds import is_destination, subject_of
+from rabbit_setup._kinds import KINDS, is_destination, subject_of
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.clients import Consumer
 from rabbit_setup._model.counts import NO_BROKER, Counts
@@ -130,6 +130,7 @@ class _Assessment:
                 else ()
             ),
             *(move.notes() if move else ()),
+            *(self._who_else_reaches(step.key) if step.action == "delete" and held is not NO_BROKER else ()),
             *(publishers.notes_on_bindings(step, transition) if step.action == "replace" else ()),
             *(publishers.notes_on_renaming(step.renames, transition) if step.renames else ()),
             *(() if found else publishers.notes(step, transition)),
@@ -184,6 +185,18 @@ class _Assessment:
         threats = (found.threat(self._counts[found.queue]) for found in self._tightenings.get(step.key, ()))
         if reasons := list(dict.fromkeys(filter(None, threats))):
             yield Hazard(LOSES_MESSAGES, f"messages may be discarded at once by {listed(reasons, 3)}")
+
+    def _who_else_reaches(self, queue: Key) -> Iterator[str]:
+        reach = self._transition.reaches.of(queue, self._applications.by_name.get(queue.vhost))
+        if links := [
+            KINDS[link.key.kind].describe(link) for link in reach.links if self._transition.stays(link.key)
+        ]:
+            yield f"These stay, and name it: the {listed(links)}."
+        if reach.by_name.is_used is not False and not self._transition.by_key[queue].part_of:
+            yield (
+                "What is published to it by name from now on is dropped. That may happen, "
+                f"since {reach.by_name.why}."
+            )
 
     def _is_idle(self, queue: Key) -> bool:
         held = self._counts[queue]

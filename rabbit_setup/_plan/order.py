@@ -115,7 +115,7 @@ def _phase(step: Step, steps: Sequence[Step], snapshot: Snapshot) -> Phase:
     kind, owner = step.key.kind, step.part_of
     if step.action == "delete":
         return Phase.DELETE
-    if step.key.name == snapshot.cluster.login and kind in ("user", "permission"):
+    if KINDS[kind].user_of(step.key) == step.key.name == snapshot.cluster.login:
         is_last = step.action == "update" if kind == "user" else rights.can_wait(step, steps, snapshot)
         return Phase.LOGIN if is_last else Phase.BUILD
     if kind == "binding":

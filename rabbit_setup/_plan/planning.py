@@ -5,10 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import Changeset, Progress, no_progress
 from rabbit_setup._model.resource import Key
@@ -81,29 +79,14 @@ def _plan_one(
     snapshot = session.snapshot(vhosts)
     if goal.prune and (doomed := pruned_vhosts(declared, snapshot.resources)):
         snapshot = session.snapshot(vhosts | {key.name for key in doomed})
-    intent = Destroy(declared, only) if goal.destroy else Converge(declared, goal.prune, goal.sandbox_ports)
+    intent = (
+        Destroy(declared, only)
+        if goal.destroy
+        else Converge(declared, goal.prune, goal.sandbox_ports, session.leaderless)
+    )
     try:
-        plan = plan_cluster(
+        return plan_cluster(
             intent, snapshot, BrokerFacts(session, lambda label: progress(label, 0, 0)), goal.scope
         )
     finally:
         session.close_amqp()
-    plan.diagnostics.extend(() if goal.destroy else without_leader(declared, snapshot, session))
-    return plan
-
-
-def without_leader(declared: Declared, snapshot: Snapshot, session: Session) -> list[Diagnostic]:
-    queues = [
-        key
-        for key, live in snapshot.resources.items()
-        if is_quorum(live) and key in declared.resources and key not in snapshot.replacements
-    ]
-    cure = (
-        "Bring its nodes back. If one was lost while the queue was being declared, it never gets a leader: "
-        "destroy it with --only, and apply again."
-    )
-    message = "The quorum queue {} has no leader, and takes no message."
-    return [
-        diagnose("queue-without-leader", None, message.format(key.address()), cure, severity="warning")
-        for key in session.leaderless(queues)
-    ]
