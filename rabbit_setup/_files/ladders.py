@@ -94,6 +94,19 @@ def _fault(
     if body.get("error_queue") is False:
         message = "retry needs the error queue, to keep a message that fails its last attempt."
         return message, "Remove either error_queue: false or retry."
+    if isinstance(body.get("error_queue"), str):
+        message = f"retry parks failures in {quoted(LadderNames(queue.key.name).error)}, and nowhere else."
+        return message, "Remove either the name under error_queue, or retry."
+    if "framework" in body and body.get("framework_retries", True):
+        message = (
+            f"Messenger copies a failed message and then rejects it, so with {shorthand} both would live on, "
+            "and multiply at each attempt."
+        )
+        cure = (
+            f"Remove {shorthand}, and name its failure queue with error_queue: NAME. Or give the transport "
+            "max_retries: 0 and no failure_transport, deploy that, and add framework_retries: false here."
+        )
+        return message, cure
     if queue.is_apps and ladder.via_policy and body.get("dead_letter_via") == "arguments":
         return "Nothing can be added to the arguments that an application sends.", "Remove dead_letter_via."
     for key in ("dead-letter-routing-key",) if _app_sends_ours(queue) else _DEAD_LETTER_KEYS:

@@ -31,15 +31,15 @@ class QueueDefaults:
             queues = vhost.get("queues", {})
             for queue_name, queue in queues.items():
                 if defaults and not (only_new and (name, queue_name) in self._served):
-                    queues[queue_name] = _with_defaults(queue, defaults)
+                    queues[queue_name] = _with_defaults(queue_name, queue, defaults)
                 self._served.add((name, queue_name))
 
 
-def _with_defaults(queue: LocatedMap, defaults: LocatedMap) -> LocatedMap:
+def _with_defaults(name: str, queue: LocatedMap, defaults: LocatedMap) -> LocatedMap:
     overruled = set()
-    if queue.get("error_queue") is False:
+    if queue.get("error_queue", True) is not True:
         overruled.add("retry")
-    if queue.get("retry"):
+    if queue.get("retry") or defaults.get("error_queue") == name:
         overruled.add("error_queue")
     if TYPE_ARGUMENT in queue.get("arguments", {}):
         overruled.add("type")

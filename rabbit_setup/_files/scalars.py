@@ -144,10 +144,18 @@ def untyped(text: str) -> bool | int | float | str:
     return float(value) if math.isfinite(float(value)) else text
 
 
+def flag_or_text(text: str) -> bool | str:
+    try:
+        return flag(text)
+    except BadValueError:
+        return text
+
+
 READERS: dict[str, Callable[[str], object]] = {
     "text": str,
     "routing_key": str,
     "flag": flag,
+    "flag_or_text": flag_or_text,
     "integer": integer,
     "number": number,
     "duration": duration,

@@ -84,9 +84,7 @@ def _queue_attributes(
             "invalid-value", span, "This is not a queue type.", f"Write one of {listed(QUEUE_TYPES)}."
         )
         del attributes["type"]
-    default = vhost_default or (
-        QUORUM if asks_for_ladder(body) and body.get("declared_by") != "app" else None
-    )
+    default = vhost_default or (QUORUM if asks_for_ladder(body) and not origin.is_apps else None)
     if default and "type" not in attributes:
         return {"type": type_by_default(attributes, default), **attributes}
     return attributes

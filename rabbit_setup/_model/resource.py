@@ -65,6 +65,12 @@ class Origin:
     shorthand: str = ""
     """That line, such as `retry: [1s, 5s]`."""
 
+    @property
+    def is_apps(self) -> bool:
+        """`framework` implies it, unless `declared_by` says otherwise."""
+        body: Attributes = self.body or {}
+        return bool(body.get("declared_by", "app" if "framework" in body else "files") == "app")
+
     def at(self, *path: str | int) -> Span:
         """The place of one field, such as `at("arguments", "x-expires")`."""
         return locate(self.body, path, self.span)
@@ -93,7 +99,7 @@ class Resource:
     @property
     def is_apps(self) -> bool:
         """Whether the files say that an application declares it."""
-        return bool(self.origin and self.origin.body and self.origin.body.get("declared_by") == "app")
+        return bool(self.origin and self.origin.is_apps)
 
     @property
     def is_absent(self) -> bool:
