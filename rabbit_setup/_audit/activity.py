@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rabbit_setup._management.leftovers import Leftover
 from rabbit_setup._model.clients import VhostClients
 from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.links import Link
@@ -40,6 +41,7 @@ class Activity:
     traffic: Mapping[Key, Traffic] | None = None
     drops: Mapping[Key, Drops] = field(default_factory=dict)
     """By vhost."""
+    leftovers: Sequence[Leftover] = ()
     links: Sequence[Link] = ()
     alarms: Sequence[str] | None = None
     feature_flags: Mapping[str, FeatureFlag] | None = None

@@ -31,6 +31,11 @@ class AuditContext(Context):
                 if (queue := vhost.sibling("queue", name)) in self.resources:
                     yield queue, consumer
 
+    def counts_every_publish(self, key: Key) -> bool:
+        """In its vhost. The broker counts only those of AMQP 0-9-1."""
+        clients = self.activity.clients.get(key.vhost_key)
+        return self.activity.traffic is not None and not (clients and clients.of_other_protocols)
+
     def needs_no_consumer(self, queue: Key) -> bool:
         is_put_aside = any(queue.name.endswith(framework.unread_queue_suffixes) for framework in FRAMEWORKS)
         return is_put_aside or deaths.has_error_name(queue) or self.keeps_messages(queue)

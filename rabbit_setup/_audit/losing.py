@@ -60,13 +60,21 @@ def _cure(context: AuditContext, exchange: Key) -> str:
 @audit_rule("no-acknowledgements", "warning")
 def no_acknowledgements(context: AuditContext) -> Iterator[Finding]:
     """A consumer takes messages with automatic acknowledgement."""
+    cure = "Turn automatic acknowledgement off, and ack after the work."
     for queue, consumer in context.consumers():
         if not consumer.acknowledges:
             evidence = (
                 f"{quoted(queue.name)} is consumed with no acknowledgements by {consumer.client}, "
                 "which loses all that it was sent if it stops."
             )
-            yield about(queue, evidence, "Turn automatic acknowledgement off, and ack after the work.")
+            yield about(queue, evidence, cure)
+    for vhost, clients in context.activity.clients.items():
+        for client in dict.fromkeys(poller.client for poller in clients.pollers if not poller.acknowledges):
+            evidence = (
+                f"A queue is polled with no acknowledgements by {client}, "
+                "which loses its message if it stops."
+            )
+            yield about(connection_key(vhost, client), evidence, cure)
 
 
 @audit_rule("no-confirms", "warning")

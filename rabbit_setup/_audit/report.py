@@ -11,6 +11,7 @@ from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, TopologyPatch, topology
 from rabbit_setup._audit.stuck import unread_queues
 from rabbit_setup._lint.registry import Rule, registered
 from rabbit_setup._lint.rules import all_rules
+from rabbit_setup._model.clients import named
 from rabbit_setup._model.diagnostic import Severity
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, listed, quoted
@@ -26,11 +27,24 @@ def unchecked(context: AuditContext, target: Version | None) -> Iterator[str]:
         if reason:
             yield f"Publishers, consumers and unused users: {reason}."
     if activity.traffic is None:
-        yield "Dropped messages, unused queues and unused exchanges: the broker does not count messages."
+        yield (
+            "Dropped messages, confirms, unused queues and unused exchanges: "
+            "the broker does not count messages."
+        )
+    if others := [client for clients in activity.clients.values() for client in clients.of_other_protocols]:
+        yield (
+            f"Unused queues and exchanges in the vhosts of {named(others)}: "
+            "the broker does not count what they publish."
+        )
     if silent := [k.name for k, c in activity.queues.items() if c.messages is None and not c.is_stopped]:
         names = listed(map(quoted, silent), 3)
         yield f"Backlog and use of {counted(len(silent), 'queue')} ({names}): the broker has no statistics."
-    unread = unread_queues(context)
+    unread = list(unread_queues(context))
+    if unsure := [
+        k.name for k in unread if not (activity.queues[k].has_counters or context.needs_no_consumer(k))
+    ]:
+        names = listed(map(quoted, unsure), 3)
+        yield f"The backlog of {names}: there is no consumer, but the broker does not count who polls."
     if guessed := [k.name for k in unread if context.needs_no_consumer(k) and not context.keeps_messages(k)]:
         names = listed(map(quoted, guessed), 3)
         yield f"The unread backlog of {names}: only the name suggests that these messages have failed."
@@ -58,7 +72,10 @@ Harm = Literal["losing", "stuck", "upgrade", "definitions", "unused"]
 # The worst first. Every other rule of lint is under `definitions`.
 RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
     "losing": ("dropping-unroutable", "dead-letters-lost", "no-acknowledgements", "no-confirms"),
-    "stuck": ("alarm", "no-leader", "link-down", "no-consumer", "unlimited-prefetch"),
+    "stuck": (
+        *("alarm", "no-leader", "left-traced", "unfinished-replacement", "unfinished-rename"),
+        *("link-down", "no-consumer", "unlimited-prefetch"),
+    ),
     "upgrade": (
         *("no-direct-upgrade", "feature-flags-off", "removed-feature"),
         *("global-prefetch", "cannot-become-quorum"),

@@ -11,9 +11,10 @@ from rabbit_setup._convert.export_writer import write_down
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._files.topology import load_sources
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.clients import has_counters, read_clients
 from rabbit_setup._management.counts import VhostQueues
 from rabbit_setup._management.failures import NotFoundError, RejectedError
+from rabbit_setup._management.leftovers import Leftover, read_leftovers
 from rabbit_setup._management.links import read_links
 from rabbit_setup._management.reader import read_alarms
 from rabbit_setup._management.session import Session
@@ -28,12 +29,13 @@ _PARALLEL_VHOSTS = 8
 def read_activity(session: Session, objects: Collection[Key]) -> Activity:
     """For the vhosts, shovels and upstreams among these."""
     vhosts = [key for key in objects if key.kind == "vhost"]
-    overview = session.client.get("overview", query="columns=rates_mode,disable_stats")
-    counts_messages = overview.get("rates_mode") != "none" and not overview.get("disable_stats")
+    counts_messages = has_counters(session)
     queues: dict[Key, Counts] = {}
     traffic: dict[Key, Traffic] = {}
-    for found in in_parallel(lambda vhost: _queues(session, vhost), vhosts, _PARALLEL_VHOSTS):
+    leftovers: list[Leftover] = []
+    for found, left in in_parallel(lambda vhost: _queues(session, vhost), vhosts, _PARALLEL_VHOSTS):
         queues |= found
+        leftovers += left
     for own in in_parallel(lambda vhost: _traffic(session, vhost), vhosts if counts_messages else ()):
         traffic |= own
     clients = in_parallel(lambda vhost: read_clients(session, vhost.name), vhosts, _PARALLEL_VHOSTS)
@@ -45,6 +47,7 @@ def read_activity(session: Session, objects: Collection[Key]) -> Activity:
         clients=dict(zip(vhosts, clients, strict=True)),
         traffic=traffic if counts_messages else None,
         drops=_drops(session, vhosts) if counts_messages else {},
+        leftovers=leftovers,
         links=read_links(session, objects),
         alarms=read_alarms(session.client),
         feature_flags=_feature_flags(session),
@@ -63,10 +66,11 @@ def _statistics(row: Mapping[str, Any]) -> Mapping[str, Any]:
     return row.get("message_stats") or {}
 
 
-def _queues(session: Session, vhost: Key) -> dict[Key, Counts]:
+def _queues(session: Session, vhost: Key) -> tuple[dict[Key, Counts], list[Leftover]]:
     listing = VhostQueues(session, vhost.name, "display")
     counts = listing.count_apart(listing.names, over_amqp=False)
-    return {vhost.sibling("queue", name): own for name, own in counts.items()}
+    queues = {vhost.sibling("queue", name): own for name, own in counts.items()}
+    return queues, read_leftovers(session, vhost.name, listing)
 
 
 def _traffic(session: Session, vhost: Key) -> dict[Key, Traffic]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rabbit_setup._audit.context import AuditContext, about, audit_rule
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._lint.registry import Finding
+from rabbit_setup._management.leftovers import CURE
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, quoted
 
@@ -38,11 +39,38 @@ def link_down(context: AuditContext) -> Iterator[Finding]:
             yield about(link.key.sibling(link.kind, link.name), evidence, cure)
 
 
+def _left(context: AuditContext, id: str) -> Iterator[Finding]:
+    for left in context.activity.leftovers:
+        if left.id == id:
+            yield about(left.subject, left.message, CURE, None if left.is_urgent else "warning")
+
+
+@audit_rule("left-traced", "error")
+def left_traced(context: AuditContext) -> Iterator[Finding]:
+    """A killed replacement has left a vhost traced."""
+    return _left(context, "left-traced")
+
+
+@audit_rule("unfinished-replacement", "error")
+def unfinished_replacement(context: AuditContext) -> Iterator[Finding]:
+    """A replacement stopped half way."""
+    return _left(context, "unfinished-replacement")
+
+
+@audit_rule("unfinished-rename", "warning")
+def unfinished_rename(context: AuditContext) -> Iterator[Finding]:
+    """A rename stopped half way."""
+    return _left(context, "unfinished-rename")
+
+
 def unread_queues(context: AuditContext) -> Iterator[Key]:
-    """The longest first, and no streams."""
+    """Those that nobody is seen to read. The longest first, and no streams."""
     queues = context.activity.queues
-    # A client that polls with basic.get is no consumer, but shows in the rate.
-    unread = (key for key, c in queues.items() if c.ready and c.consumers == 0 and not c.deliver_rate)
+    unread = (
+        key
+        for key, c in queues.items()
+        if c.ready and c.consumers == 0 and not (c.deliver_rate or c.has_poller)
+    )
     for key in sorted(unread, key=lambda key: -(queues[key].ready or 0)):
         if key not in context.resources or context.resources[key].attributes.get("type") != STREAM:
             yield key
@@ -52,7 +80,7 @@ def unread_queues(context: AuditContext) -> Iterator[Key]:
 def no_consumer(context: AuditContext) -> Iterator[Finding]:
     """Messages wait in a queue that nobody reads."""
     for key in unread_queues(context):
-        if not context.needs_no_consumer(key):
+        if context.activity.queues[key].has_counters and not context.needs_no_consumer(key):
             backlog = counted(context.activity.queues[key].ready or 0, "message")
             cure = "Start its consumer. If it has none any more, unbind or delete it."
             yield about(key, f"The queue {quoted(key.name)} has {backlog} ready, and no consumer.", cure)

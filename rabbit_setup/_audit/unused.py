@@ -13,11 +13,14 @@ _DELETE = "Ask its owner before you delete it: it may be new, or needed only now
 @audit_rule("unused-queue", "warning")
 def unused_queue(context: AuditContext) -> Iterator[Finding]:
     """A queue is empty, has no consumer, and has not been published to."""
-    for queue in context.written("queue") if context.activity.traffic is not None else ():
+    for queue in context.written("queue"):
         counts = context.activity.queues.get(queue.key)
-        is_idle = counts and counts.messages == counts.consumers == counts.published == 0
+        is_idle = (
+            counts and counts.messages == counts.consumers == counts.published == 0 and not counts.has_poller
+        )
         if (
             is_idle
+            and context.counts_every_publish(queue.key)
             and queue.key not in context.activity.leaderless
             and not context.needs_no_consumer(queue.key)
         ):
@@ -32,7 +35,12 @@ def unused_exchange(context: AuditContext) -> Iterator[Finding]:
     for exchange in context.written("exchange"):
         key, traffic = exchange.key, (context.activity.traffic or {}).get(exchange.key)
         is_idle = traffic is not None and not traffic.published and key.name not in BUILT_IN_EXCHANGES
-        if is_idle and key not in fed and not context.router.bindings_to(key):
+        if (
+            is_idle
+            and context.counts_every_publish(key)
+            and key not in fed
+            and not context.router.bindings_to(key)
+        ):
             yield Finding(exchange, f"Nothing has been published to the {named(exchange)}.", _DELETE)
 
 

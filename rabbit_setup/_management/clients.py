@@ -7,9 +7,10 @@ from typing import Any
 
 from rabbit_setup._kinds.base import Row
 from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.counts import is_polled, was_polled
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
-from rabbit_setup._model.clients import ByName, Client, Consumer, VhostClients, named
+from rabbit_setup._model.clients import ByName, Client, Consumer, Poller, Rates, VhostClients, named
 from rabbit_setup._model.resource import Key
 
 _LAG_SECONDS = 12
@@ -29,7 +30,9 @@ def read_clients(session: Session, vhost: str) -> VhostClients:
         blind_spot = "the broker keeps no statistics, or has no such vhost for this login"
     elif not session.cluster.tags & {"monitoring", "administrator"}:
         blind_spot = "without the monitoring tag, a login sees only the connections of its own user"
-    return replace(clients_from(connections or (), channels or (), consumers), blind_spot=blind_spot)
+    clients = replace(clients_from(connections or (), channels or (), consumers), blind_spot=blind_spot)
+    is_counted = channels is not None and session.cluster.has_rates
+    return clients if is_counted else replace(clients, rates={}, has_counters=False)
 
 
 def clients_from(
@@ -47,10 +50,15 @@ def clients_from(
         )
         return [by_name[name] for name in names if name in by_name and name not in ours]
 
-    dropped: Counter[Client] = Counter()
+    channels_of: dict[Client, list[Row]] = {
+        client: [] for name, client in by_name.items() if name not in ours
+    }
     for row in by_channel.values():
         if (name := row["connection_details"].get("name")) in by_name and name not in ours:
-            dropped[by_name[name]] += _total(row, "drop_unroutable")
+            channels_of[by_name[name]].append(row)
+    dropped = Counter(
+        {c: sum(_total(row, "drop_unroutable") for row in own) for c, own in channels_of.items()}
+    )
     by_queue = defaultdict(list)
     for row in consumers or ():
         details = row.get("channel_details") or {}
@@ -77,7 +85,29 @@ def clients_from(
         transactional=having(lambda row: row.get("transactional")),
         of_other_protocols=[by_name[name] for name, protocol in protocols.items() if "0-9" not in protocol],
         with_global_prefetch=having(lambda row: row.get("global_prefetch_count")),
+        pollers=[
+            _poller(client, row)
+            for client, own in channels_of.items()
+            for row in own
+            if was_polled(row.get("message_stats") or {})
+        ],
+        rates={
+            client: Rates(_rate(own, "publish"), _rate(own, "deliver_get"))
+            for client, own in channels_of.items()
+            if "0-9" in protocols[client.connection]
+        },
     )
+
+
+def _poller(client: Client, channel: Row) -> Poller:
+    held = channel.get("messages_unacknowledged")
+    is_at_work = is_polled(channel["message_stats"]) or bool(held and not channel.get("consumer_count"))
+    return Poller(client, is_at_work, not _total(channel, "get_no_ack"), held)
+
+
+def _rate(channels: Iterable[Row], counter: str) -> float:
+    details = ((row.get("message_stats") or {}).get(f"{counter}_details", {}) for row in channels)
+    return round(sum((one.get("rate", 0.0) for one in details), 0.0), 1)
 
 
 def _total(channel: Row, counter: str) -> int:

@@ -21,6 +21,7 @@ from rabbit_setup._model.text import counted, printable, quoted
 QUIET_SECONDS = 10.5
 """A quorum queue's statistics can be 10 s old."""
 POLL_COUNTERS = ("get", "get_no_ack", "get_empty")
+_POLL_MEMORY_SECONDS = 60
 _PATIENCE_SECONDS = 25
 _PARALLEL_DECLARES = 8
 _LIVE_STATES = ("running", "idle", "flow")
@@ -65,11 +66,12 @@ class VhostQueues:
         needs_totals = self._purpose == "change" and any(row.get("type") == CLASSIC for row in rows)
         totals = self._list(_TOTALS) if needs_totals else {}
         found = dict.fromkeys(names, MISSING)
+        has_rates = not rows or self._session.cluster.has_rates
         for row in rows:
             name = row["name"]
             # A holding queue is often too young to have statistics, and a move looks again before it acts.
             purpose = "display" if name.startswith(MOVE_PREFIX) else self._purpose
-            counts = combined(row, answers.get(name), totals.get(name, {}), purpose)
+            counts = combined(row, answers.get(name), totals.get(name, {}), purpose, has_rates=has_rates)
             found[name] = replace(counts, no_amqp=no_amqp)
         return found
 
@@ -113,9 +115,11 @@ class VhostQueues:
         return answers, None
 
 
-def combined(row: Row, answer: tuple[int, int] | None, totals: Row, purpose: Purpose) -> Counts:
+def combined(
+    row: Row, answer: tuple[int, int] | None, totals: Row, purpose: Purpose, *, has_rates: bool = True
+) -> Counts:
     """From a queue's statistics, its answer to a passive declare, and the totals that classic queues give."""
-    listed = _from_statistics(row)
+    listed = _from_statistics(row, has_rates)
     ready, consumers = answer or (0, listed.consumers)
     if row.get("type") == CLASSIC and isinstance(totals.get("messages"), int):
         unacknowledged = totals.get("messages_unacknowledged", 0)
@@ -154,13 +158,12 @@ def together(own: Counts, holding: Sequence[Counts]) -> Counts:
     )
 
 
-def _from_statistics(row: Row) -> Counts:
+def _from_statistics(row: Row, has_rates: bool) -> Counts:
     if state := stopped_state(row):
         return Counts(why_unknown=f"its state is {state}, so its statistics are stale", is_stopped=True)
     if row.get("messages") is None:
         return Counts()
-    rates = row.get("message_stats") or {}
-    return Counts(
+    held = Counts(
         messages=row["messages"],
         ready=row.get("messages_ready"),
         unacknowledged=row.get("messages_unacknowledged"),
@@ -168,15 +171,36 @@ def _from_statistics(row: Row) -> Counts:
         delayed=row.get("messages_delayed") or 0,
         kept_dead_letters=row.get("messages_dlx") or 0,
         size=row.get("message_bytes"),
+        is_held_by_poller=bool(row.get("messages_unacknowledged")) and row.get("consumers") == 0,
+    )
+    # With statistics off, `enable_queue_totals` still lists the messages, but nothing else.
+    if not has_rates or not row.keys() & {"consumers", "message_stats"}:
+        return replace(held, why_unknown="the broker counts no publishes, deliveries or polls")
+    rates = row.get("message_stats") or {}
+    return replace(
+        held,
         published=rates.get("publish", 0),
         publish_rate=rates.get("publish_details", {}).get("rate", 0.0),
         is_polled=is_polled(rates),
+        was_polled=was_polled(rates),
         deliver_rate=rates.get("deliver_get_details", {}).get("rate", 0.0),
     )
 
 
 def is_polled(message_stats: Row) -> bool:
     return any(message_stats.get(f"{name}_details", {}).get("rate") for name in POLL_COUNTERS)
+
+
+def was_polled(message_stats: Row) -> bool:
+    return any(message_stats.get(name) for name in POLL_COUNTERS)
+
+
+def was_polled_lately(session: Session, queue: Key) -> bool:
+    """A rate covers only 5 s, and a worker may pause for longer between two polls."""
+    query = f"columns=name,message_stats&msg_rates_age={_POLL_MEMORY_SECONDS}&msg_rates_incr=5"
+    rates = session.client.get("queues", queue.vhost, queue.name, query=query).get("message_stats") or {}
+    histories = (rates.get(f"{name}_details", {}).get("samples", ()) for name in POLL_COUNTERS)
+    return any(len({entry["sample"] for entry in history}) > 1 for history in histories)
 
 
 def stopped_state(row: Row) -> str | None:
@@ -226,6 +250,7 @@ def prove_empty(
     """The counts, after watching together all the quorum queues that may turn out to be empty.
 
     One is proved empty once it has shown nothing, and no publish, for longer than statistics can lag.
+    Where publishes are not counted it must also have no consumer, who could take them between two looks.
     """
     clock, pending = session.clock, list(dict.fromkeys(queues))
     found: dict[Key, Counts] = {}
@@ -239,6 +264,8 @@ def prove_empty(
             counts = found[key]
             has_none_ready = (counts.sureness, counts.ready) == (Sureness.READY, 0)
             if not has_none_ready and counts.sureness is not Sureness.DOUBTED_ZERO:
+                continue
+            if counts.shows_nothing and counts.published is None and counts.takers:
                 continue
             if not counts.shows_nothing or counts.published != earlier.get(key, counts).published:
                 quiet_since.pop(key, None)

@@ -64,6 +64,7 @@ def read_cluster(client: ApiClient) -> Cluster:
         exchange_types=frozenset(row["name"] for row in overview.get("exchange_types", ())),
         default_queue_type=overview.get("default_queue_type", "classic"),
         locks_operator_policies=overview.get("is_op_policy_updating_enabled") is False,
+        has_rates=overview.get("rates_mode") != "none",
     )
 
 

@@ -44,6 +44,25 @@ class Consumer:
 
 
 @dataclass(frozen=True)
+class Poller:
+    """A channel that has used basic.get. The broker does not say on which queue."""
+
+    client: Client
+    is_at_work: bool = True
+    """It is asking now, or holds a message that it asked for."""
+    acknowledges: bool = True
+    unacknowledged: int | None = None
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Messages a second, over all the channels of a connection."""
+
+    publish_rate: float | None = None
+    deliver_rate: float | None = None
+
+
+@dataclass(frozen=True)
 class VhostClients:
     """Without our own connections."""
 
@@ -63,6 +82,11 @@ class VhostClients:
     transactional: Sequence[Client] = ()
     of_other_protocols: Sequence[Client] = ()
     """The broker does not count what these publish."""
+    pollers: Sequence[Poller] = ()
+    rates: Mapping[Client, Rates] = field(default_factory=dict)
+    """Of those whose messages the broker counts."""
+    has_counters: bool = True
+    """Without them, nobody shows as a publisher or a poller."""
     blind_spot: str | None = None
     """Why there may be more clients than these."""
 

@@ -38,6 +38,10 @@ class Counts:
     deliver_rate: float | None = None
     is_polled: bool = False
     """A worker takes from it with basic.get, and so is no consumer to the broker."""
+    is_held_by_poller: bool = False
+    """It has unacknowledged messages and no consumer: such a worker is busy, and does not ask meanwhile."""
+    was_polled: bool = False
+    """At any time that the broker remembers."""
     why_unknown: str = "the broker has no statistics for it"
     is_stopped: bool = False
     """The broker lists it in a state such as `down` or `minority`."""
@@ -45,8 +49,14 @@ class Counts:
     """Why the queue could not be reached over AMQP."""
 
     @property
-    def has_statistics(self) -> bool:
+    def has_counters(self) -> bool:
+        """Without them, its publishes, deliveries and polls are unknown."""
         return self.publish_rate is not None
+
+    @property
+    def has_poller(self) -> bool | None:
+        """Asking or busy."""
+        return self.is_polled or self.is_held_by_poller or (False if self.has_counters else None)
 
     @property
     def takers(self) -> int | None:

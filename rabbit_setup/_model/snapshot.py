@@ -22,6 +22,8 @@ class Cluster:
     exchange_types: frozenset[str] = frozenset()
     default_queue_type: str = "classic"
     locks_operator_policies: bool = False
+    has_rates: bool = True
+    """False with `rates_mode = none`."""
 
     def grants(self, tag: str) -> bool:
         return any(_RANKS.get(own, 0) >= _RANKS[tag] for own in self.tags)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,9 +15,13 @@ from rabbit_setup._generated.unroutable import gap_in_catch
 from rabbit_setup._kinds.exchange import EXCHANGE
 from rabbit_setup._kinds.policy import POLICY
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.counts import VhostQueues
+from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.counts import VhostQueues, was_polled_lately
+from rabbit_setup._management.failures import NotAllowedError
+from rabbit_setup._management.leftovers import CURE, read_leftovers
 from rabbit_setup._management.reader import read_alarms
 from rabbit_setup._management.session import Session
+from rabbit_setup._model.clients import VhostClients, named
 from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.snapshot import Snapshot
@@ -27,6 +32,7 @@ from rabbit_setup._monitoring import silence
 from rabbit_setup._monitoring.links import declared_links
 from rabbit_setup._monitoring.results import AlertResult, State
 from rabbit_setup._monitoring.status import PARALLEL_VHOSTS
+from rabbit_setup._monitoring.takers import may_have_poller, takers_of
 from rabbit_setup._monitoring.watches import Watch, watches
 
 _LINK_STATES = {"up": State.OK, "unused": State.OK, "down": State.CRITICAL, "unknown": State.UNKNOWN}
@@ -43,7 +49,7 @@ class _Judgement(NamedTuple):
 
 
 def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Path) -> list[AlertResult]:
-    findings = []
+    findings, watched = [], watches(declared)
     for name, session in sessions.items():
         alarm = Watch("alarm", Key(name, "broker", "", ""), 0)
         try:
@@ -54,9 +60,9 @@ def check_alerts(sessions: Mapping[str, Session], declared: Declared, state: Pat
         findings.append(_finding(alarm, partial(_alarms, session)))
         findings += _links(session, declared, alarm.queue)
         vhosts = [
-            _Vhost(session, key, own, state)
-            for key, own in watches(declared).items()
-            if key.connection == name
+            _Vhost(session, vhost.key, watched.get(vhost.key, []), state)
+            for vhost in declared.of_kind("vhost")
+            if vhost.key.connection == name
         ]
         for found in in_parallel(_Vhost.check, vhosts, PARALLEL_VHOSTS):
             findings += found
@@ -114,14 +120,35 @@ class _Vhost:
 
     def check(self) -> list[AlertResult]:
         try:
-            listing = VhostQueues(self._session, self._key.name, "alert")
+            self._listing = VhostQueues(self._session, self._key.name, "alert")
         except RabbitSetupError as error:
             return [
                 AlertResult(w.alert, w.queue, State.UNKNOWN, str(error), None, w.limit) for w in self._watched
-            ]
-        self._counts = listing.count({watch.counted_queue for watch in self._watched})
+            ] or [self._unseen_leftovers(error)]
+        self._counts = self._listing.count({watch.counted_queue for watch in self._watched})
         self._session.close_amqp(self._key.name)
-        return [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
+        findings = [_finding(watch, partial(getattr(self, watch.alert), watch)) for watch in self._watched]
+        return findings + self._leftovers()
+
+    def _leftovers(self) -> list[AlertResult]:
+        try:
+            found = read_leftovers(self._session, self._key.name, self._listing)
+        except RabbitSetupError as error:
+            return [self._unseen_leftovers(error)]
+        return [
+            AlertResult(
+                left.id,
+                left.subject,
+                State.CRITICAL if left.is_urgent else State.WARNING,
+                f"{left.message} {CURE}",
+            )
+            for left in found
+        ]
+
+    def _unseen_leftovers(self, error: RabbitSetupError) -> AlertResult:
+        """A login for alerts may have been given only the vhosts that have some."""
+        is_closed = isinstance(error, NotAllowedError)
+        return AlertResult("leftovers", self._key, State.UNKNOWN, str(error), is_checked=not is_closed)
 
     def max_depth(self, watch: Watch) -> _Judgement:
         ready = self._count(watch, "ready")
@@ -129,11 +156,23 @@ class _Vhost:
 
     def min_consumers(self, watch: Watch) -> _Judgement:
         consumers = self._count(watch, "consumers")
-        if consumers < watch.limit:
-            return _Judgement(
-                State.CRITICAL, f"{counted(consumers, 'consumer')}, below {watch.limit:,}", consumers
-            )
-        return _Judgement(State.OK, counted(consumers, "consumer"), consumers)
+        if consumers >= watch.limit:
+            return _Judgement(State.OK, counted(consumers, "consumer"), consumers)
+        name, below = watch.queue.name, f"below {watch.limit:,}"
+        counts = self._counts[name]
+        if counts.was_polled and not counts.has_poller:
+            counts = replace(counts, is_polled=was_polled_lately(self._session, watch.queue))
+        if counts.has_poller is False and not may_have_poller(counts):
+            return _Judgement(State.CRITICAL, f"{counted(consumers, 'consumer')}, {below}", consumers)
+        queues = self._listing.count_apart(self._listing.names, over_amqp=False) | {name: counts}
+        least, most = takers_of(name, consumers, queues, self._clients)
+        if least >= watch.limit:
+            return _Judgement(State.OK, f"at least {counted(least, 'consumer')}, with those that poll", least)
+        if most is not None and most < watch.limit:
+            bound = "at most " if most > least else ""
+            return _Judgement(State.CRITICAL, f"{bound}{counted(most, 'consumer')}, {below}", most)
+        why = "the broker does not say how many poll it" if counts.has_counters else counts.why_unknown
+        raise _UnknownError(f"{counted(least, 'consumer')} seen, {below}, but {why}")
 
     def max_errors(self, watch: Watch) -> _Judgement:
         parked = self._count(watch, "messages")
@@ -171,12 +210,14 @@ class _Vhost:
         )
 
     def max_silence(self, watch: Watch) -> _Judgement:
-        if not (counts := self._counts[watch.queue.name]).has_statistics:
+        if not (counts := self._counts[watch.queue.name]).has_counters:
             raise _UnknownError(counts.why_unknown)
         now = time.time()
         record = silence.observe(self._session, watch.queue, self._state, now)
         quiet = now - record.silent_since
         if quiet > watch.limit:
+            if not record.counter and (others := self._clients.of_other_protocols):
+                raise _UnknownError(f"the broker does not count what these publish: {named(others)}")
             message = f"nothing published for {format_age(quiet)}, above {format_age(watch.limit)}"
             return _Judgement(State.CRITICAL, message, round(quiet))
         if record.published_after is None:
@@ -194,6 +235,10 @@ class _Vhost:
             for row in self._session.rows(kind.endpoint, self._key.name, query=kind.list_query)
         )
         return {resource.key: resource for resource in found if resource}
+
+    @cached_property
+    def _clients(self) -> VhostClients:
+        return read_clients(self._session, self._key.name)
 
     @cached_property
     def _snapshot(self) -> Snapshot:

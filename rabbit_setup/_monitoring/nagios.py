@@ -1,6 +1,7 @@
 """`check` as a Nagios plugin prints it, and as JSON."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from rabbit_setup._model.secret import redact
@@ -27,7 +28,10 @@ def findings_text(findings: Sequence[AlertResult]) -> str:
     if len(problems) > _IN_HEADLINE:
         headline += f"; and {len(problems) - _IN_HEADLINE:,} more"
     if unchecked:
-        headline += f"; {counted(len(unchecked), 'link')} not checked"
+        kinds = Counter(
+            "vhost" if f.subject.kind == "vhost" else "link" for f in findings if not f.is_checked
+        )
+        headline += f"; {' and '.join(counted(number, kind) for kind, number in kinds.items())} not checked"
     data = " ".join(_performance(name, finding) for name, finding in named if finding.value is not None)
     details = [f"{state.name} {_plain(text)}" for state, text in problems] if len(problems) > 1 else []
     first = nagios_line(overall(findings), headline) + (f" | {data}" if data else "")
@@ -64,6 +68,7 @@ def _worst_first(findings: Sequence[AlertResult]) -> list[AlertResult]:
 def _name(finding: AlertResult, with_connection: bool) -> str:
     key = finding.subject
     place = f"{key.vhost.rstrip('/')}/{key.name}" if key.name else "broker"
+    place = key.name if key.kind == "vhost" else place
     name = place if key.name == finding.alert == "unroutable" else f"{place} {finding.alert}"
     return f"{key.connection}:{name}" if with_connection else name
 

@@ -17,6 +17,11 @@ _READY = "queue_messages_ready"
 _MESSAGES = "queue_messages"
 _CONSUMERS = "queue_consumers"
 _PUBLISHED = "queue_exchange_messages_published_total"
+_UNACKNOWLEDGED = "queue_messages_unacked"
+# RabbitMQ 3 counts these only by channel.
+_POLLS = [f"{by}_{kind}_total" for by in ("queue", "channel") for kind in ("get", "get_ack", "get_empty")]
+_POLL_SPAN = "3m"
+"""It must hold two scrapes, which by default are a minute apart."""
 _ALARMS = {
     "memory": "rabbitmq_alarms_memory_used_watermark",
     "disk": "rabbitmq_alarms_free_disk_space_watermark",
@@ -93,6 +98,11 @@ def _rule(
 def _threshold_rule(watch: Watch, prefix: str, selector: str) -> AlertRule:
     name, metric, comparison, amount = _THRESHOLDS[watch.alert]
     expression = f"max by (vhost, queue) ({prefix}{metric}{selector}) {comparison} {watch.limit}"
+    if watch.alert == "min_consumers":
+        asking = (f"increase({prefix}{polls}{selector}[{_POLL_SPAN}]) > 0" for polls in _POLLS)
+        unsubscribed = f"{prefix}{_CONSUMERS}{selector} == 0"
+        busy = f"({prefix}{_UNACKNOWLEDGED}{selector} > 0 and on (vhost, queue) {unsubscribed})"
+        expression += f" unless on (vhost, queue) ({' or '.join([*asking, busy])})"
     return _rule(
         name, expression, f"{_QUEUE} has {amount}.", "warning" if watch.alert == "unroutable" else "critical"
     )

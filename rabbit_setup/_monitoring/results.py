@@ -24,14 +24,19 @@ WORST_FIRST = (State.CRITICAL, State.UNKNOWN, State.WARNING, State.OK)
 class AlertResult:
     alert: str
     subject: Key
-    """A queue, a shovel, an upstream, or for `alarm` a whole broker: a key with only its connection."""
+    """A queue, a link, what was left unfinished, or for `alarm` a whole broker: a key with only its
+    connection.
+    """
     state: State
     message: str
     value: float | None = None
     limit: float | None = None
     """Like `value`, a count or seconds."""
     is_checked: bool = True
-    """False for a link that the login or the broker's plugins hide. It is named, and decides nothing."""
+    """False for a link or vhost that the login or the broker's plugins hide.
+
+    It is named, and decides nothing.
+    """
 
 
 def overall(findings: Iterable[AlertResult]) -> State:

@@ -12,12 +12,15 @@ from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import AccessRefusedError, LockedError, NoSuchObjectError
 from rabbit_setup._amqp.requests import take_lock
-from rabbit_setup._management.counts import require_running
+from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.counts import VhostQueues, require_running
 from rabbit_setup._management.session import Session
+from rabbit_setup._model.counts import MISSING, Counts
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, printable, quoted
 from rabbit_setup._model.workers import Budget, Workers
+from rabbit_setup._monitoring.takers import may_have_poller, takers_of
 from rabbit_setup._monitoring.worker_locks import Slots, exclusively
 from rabbit_setup._terminal.state_folder import digest
 
@@ -54,6 +57,7 @@ class Scaler:
         self._workers = workers
         self._budgets = [budget for budget in budgets.values() if queue in budget.users]
         self._folder = state / "workers"
+        self._statistics: dict[str, dict[str, Counts]] = {}
 
     def preview(self) -> Scaling:
         with self._session.open_amqp(self._queue.vhost, "scale") as connection, exclusively(self._folder):
@@ -84,7 +88,7 @@ class Scaler:
     def _decide(self, connection: Connection) -> Scaling:
         require_running(self._session, self._queue)
         ready, consumers = sure_counts(connection, self._queue.name)
-        running = self._slots(self._queue).running(consumers)
+        running = self._slots(self._queue).running(self._with_pollers(self._queue, consumers))
         scaling = Scaling(ready, running, self._workers.wanted(ready))
         scaling.to_start = max(0, scaling.wanted - running)
         for budget in self._budgets if scaling.to_start else ():
@@ -109,11 +113,22 @@ class Scaler:
             else:
                 with self._session.open_amqp(queue.vhost, "scale") as other:
                     consumers = sure_counts(other, queue.name).consumers
+            consumers = self._with_pollers(queue, consumers)
         except NoSuchObjectError:
             consumers = 0
         except BrokerError:
             consumers = workers.max
         return self._slots(queue).running(consumers)
+
+    def _with_pollers(self, queue: Key, consumers: int) -> int:
+        """Only those that are sure, or the pollers of one queue would keep another from getting any."""
+        if queue.vhost not in self._statistics:
+            listing = VhostQueues(self._session, queue.vhost, "display")
+            self._statistics[queue.vhost] = listing.count_apart(listing.names, over_amqp=False)
+        queues = self._statistics[queue.vhost]
+        if not may_have_poller(queues.get(queue.name, MISSING)):
+            return consumers
+        return takers_of(queue.name, consumers, queues, read_clients(self._session, queue.vhost)).least
 
     def _await_start(
         self, connection: Connection, processes: "list[Popen[bytes]]", running: int, deadline: float

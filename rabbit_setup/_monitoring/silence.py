@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.errors import BrokerError, RabbitSetupError
+from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._terminal.state_folder import digest
 
@@ -81,8 +81,6 @@ def _read_counter(session: Session, queue: Key) -> PublishCounter:
     row = session.client.get("queues", queue.vhost, queue.name, query=f"columns=message_stats&{_HISTORY}")
     statistics: dict[str, Any] = (row or {}).get("message_stats") or {}
     if "publish" not in statistics:
-        if session.client.get("overview", query="columns=rates_mode").get("rates_mode") == "none":
-            raise BrokerError("the broker counts no publishes (management.rates_mode is none)")
         return PublishCounter(0)
     samples = statistics.get("publish_details", {}).get("samples", ())
     # Measured from the newest sample, so that the two clocks need not agree.

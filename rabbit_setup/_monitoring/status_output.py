@@ -1,14 +1,26 @@
 """`status` as text and as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, astuple
 
-from rabbit_setup._model.clients import Client, Consumer, VhostClients
+from rabbit_setup._model.clients import Client, Consumer, Poller, Rates, VhostClients
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._monitoring.status import QueueStatus, VhostStatus
 from rabbit_setup._terminal.tables import text_table
 
-_CLIENTS_HEADING = ("Role", "Queue", "User", "Connection", "Address", "Library", "Prefetch", "Unacked")
+_CLIENTS_HEADING = (
+    "Role",
+    "Queue",
+    "User",
+    "Connection",
+    "Address",
+    "Library",
+    "Prefetch",
+    "Unacked",
+    "In/s",
+    "Out/s",
+)
 
 
 def clients_text(vhosts: Mapping[Key, VhostClients]) -> str:
@@ -18,7 +30,9 @@ def clients_text(vhosts: Mapping[Key, VhostClients]) -> str:
         where = f" on {quoted(key.connection)}" if has_connections else ""
         lines = [f"Clients of vhost {quoted(key.name)}{where}"]
         if rows := list(_client_rows(clients)):
-            lines.append(text_table([_CLIENTS_HEADING, *rows], (6, 7)))
+            lines.append(text_table([_CLIENTS_HEADING, *rows], range(6, len(_CLIENTS_HEADING))))
+            if not clients.has_counters:
+                lines.append("The broker counts no messages, so it does not show who publishes or polls.")
         if clients.blind_spot:
             lines.append(f"Not everyone is listed: {clients.blind_spot}.")
         sections.append("\n".join(lines if len(lines) > 1 else [*lines, "Nobody is connected."]))
@@ -26,21 +40,27 @@ def clients_text(vhosts: Mapping[Key, VhostClients]) -> str:
 
 
 def _client_rows(clients: VhostClients) -> Iterator[list[str]]:
+    def row(role: str, client: Client, queue: str = "-", numbers: Sequence[str] = ("-", "-")) -> list[str]:
+        rates = (_number(rate, ",.1f") for rate in astuple(clients.rates.get(client, Rates())))
+        who = [client.user, client.name or "-", client.address, client.library or "-"]
+        return [role, queue, *who, *numbers, *rates]
+
     for queue, consumer in clients.subscriptions:
         prefetch = f"{consumer.prefetch:,}" if consumer.prefetch else "no limit"
         if consumer.has_global_prefetch and not consumer.prefetch:
             prefetch = "global"
-        held = "?" if consumer.unacknowledged is None else f"{consumer.unacknowledged:,}"
-        numbers = [prefetch, held] if consumer.acknowledges else ["no acks", "-"]
-        yield ["consumes", queue, *_cells(consumer.client), *numbers]
-    busy = {*clients.publishers, *(consumer.client for _, consumer in clients.subscriptions)}
-    others = [client for client in clients.connected if client not in busy]
-    for role, group in (("publishes", clients.publishers), ("connected", others)):
-        yield from ([role, "-", *_cells(client), "-", "-"] for client in group)
-
-
-def _cells(client: Client) -> list[str]:
-    return [client.user, client.name or "-", client.address, client.library or "-"]
+        numbers = [prefetch, _number(consumer.unacknowledged)] if consumer.acknowledges else ["no acks", "-"]
+        yield row("consumes", consumer.client, queue, numbers)
+    for poller in clients.pollers:
+        numbers = ["-", _number(poller.unacknowledged)] if poller.acknowledges else ["no acks", "-"]
+        yield row("polls", poller.client, _UNKNOWN, numbers)
+    for client in sorted(
+        clients.publishers, key=lambda one: -(clients.rates.get(one, Rates()).publish_rate or 0)
+    ):
+        yield row("publishes", client)
+    takers = {one.client for _, one in clients.subscriptions} | {one.client for one in clients.pollers}
+    busy = takers.union(clients.publishers)
+    yield from (row("connected", client) for client in clients.connected if client not in busy)
 
 
 def clients_json(vhosts: Mapping[Key, VhostClients]) -> list[dict[str, object]]:
@@ -49,21 +69,29 @@ def clients_json(vhosts: Mapping[Key, VhostClients]) -> list[dict[str, object]]:
             "connection": key.connection,
             "vhost": key.name,
             "incomplete": clients.blind_spot,
-            "consumers": [_consumer_json(*entry) for entry in clients.subscriptions],
-            "publishers": list(map(_client_json, clients.publishers)),
-            "connected": list(map(_client_json, clients.connected)),
+            "consumers": [
+                {"queue": queue, **_taker_json(one, clients), "prefetch": one.prefetch}
+                for queue, one in clients.subscriptions
+            ],
+            "pollers": [_taker_json(one, clients) for one in clients.pollers]
+            if clients.has_counters
+            else None,
+            "publishers": [_client_json(client, clients) for client in clients.publishers],
+            "connected": [_client_json(client, clients) for client in clients.connected],
+            "counts_messages": clients.has_counters,
         }
         for key, clients in vhosts.items()
     ]
 
 
-def _consumer_json(queue: str, consumer: Consumer) -> dict[str, object]:
-    own = {name: getattr(consumer, name) for name in ("prefetch", "acknowledges", "unacknowledged")}
-    return {"queue": queue, **_client_json(consumer.client), **own}
+def _taker_json(taker: Consumer | Poller, clients: VhostClients) -> dict[str, object]:
+    own = {name: getattr(taker, name) for name in ("acknowledges", "unacknowledged")}
+    return {**_client_json(taker.client, clients), **own}
 
 
-def _client_json(client: Client) -> dict[str, object]:
-    return {name: getattr(client, name) for name in ("user", "name", "address", "library")}
+def _client_json(client: Client, clients: VhostClients) -> dict[str, object]:
+    who = {name: getattr(client, name) for name in ("user", "name", "address", "library")}
+    return who | asdict(clients.rates.get(client, Rates()))
 
 
 _HEADING = ("Queue", "Ready", "Unacked", "Waiting", "Parked", "Consumers", "In/s", "Out/s", "")
@@ -92,9 +120,9 @@ def _row(queue: QueueStatus) -> list[str]:
         _number(counts.ready),
         _number(counts.unacknowledged),
         *(_number(count) if queue.has_ladder or count else "-" for count in (queue.waiting, queue.parked)),
-        _number(counts.consumers),
+        f"{counts.consumers or 1:,}+" if counts.has_poller else _number(counts.consumers),
         *(_number(rate, ",.1f") for rate in (counts.publish_rate, counts.deliver_rate)),
-        "" if counts.has_statistics else f"({counts.why_unknown})",
+        "" if counts.has_counters else f"({counts.why_unknown})",
     ]
 
 
@@ -126,6 +154,7 @@ def _queue_json(queue: QueueStatus) -> dict[str, object]:
         "queue": queue.key.name,
         "exists": queue.exists,
         **{name: getattr(queue.counts, name) for name in fields},
+        "polled": queue.counts.has_poller,
         "waiting": queue.waiting,
         "parked": queue.parked,
     }

@@ -121,7 +121,7 @@ def test_a_backlog_that_only_a_name_excuses_is_not_checked():
         "work.dlq": {},
         "work": {"arguments": dead_letters},
     }
-    backlog = {VHOST.sibling("queue", name): Counts(ready=5, consumers=0) for name in queues}
+    backlog = {VHOST.sibling("queue", name): Counts(ready=5, consumers=0, publish_rate=0) for name in queues}
     audit = audited(sections={"queues": queues}, queues=backlog)
     assert [result.objects[0].name for result in of_rule(audit, "no-consumer")] == ["spark-jobs", "work"]
     (gap,) = (gap for gap in audit.unchecked if "unread" in gap)

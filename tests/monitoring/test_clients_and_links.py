@@ -91,6 +91,7 @@ def test_clients_with_and_without_files(each_broker, make_project, vhost):
 
     (consumer,) = found["consumers"]
     assert consumer.pop("address").startswith("127.0.0.1:")
+    assert consumer.pop("deliver_rate") >= consumer.pop("publish_rate") == 0
     assert consumer == {
         "queue": "orders",
         "user": "guest",

@@ -81,8 +81,8 @@ def test_the_rules_fire_and_clear_in_a_real_prometheus(own_broker, make_project)
         project.take(f"{ODD_NAME}.error")
         project.take("unroutable")
         with own_broker.channel(project.vhost) as channel:
-            for queue in (ODD_NAME, QUOTED_NAME):
-                channel.basic_consume(queue, lambda *_: None, auto_ack=True)
+            channel.basic_consume(ODD_NAME, lambda *_: None, auto_ack=True)
+            eventually(lambda: channel.basic_get(QUOTED_NAME) and "RabbitMQTooFewConsumers" not in firing())
             eventually(
                 lambda: channel.basic_publish("", ODD_NAME, b"") or not firing(), timeout=120, interval=1
             )
@@ -102,10 +102,13 @@ def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_project):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         address = f"http://127.0.0.1:{each_broker.node.prometheus_port}/metrics"
         text = b"".join(opener.open(address + path).read() for path in ("", "/per-object")).decode()
-        return set(re.findall(rf'^(\w+)(?: |{{vhost="{project.vhost}",.*queue=)', text, re.MULTILINE))
+        return set(re.findall(rf'^(\w+)(?: |{{.*vhost="{project.vhost}",.*queue=)', text, re.MULTILINE))
 
     assert len(used) >= 5
-    eventually(lambda: used <= exposed(), interval=2)
+    if each_broker.version < (4, 0):
+        used = {name for name in used if not name.startswith("rabbitmq_queue_get_")}
+    with each_broker.channel(project.vhost) as channel:
+        eventually(lambda: channel.basic_get(QUOTED_NAME) and used <= exposed(), interval=2)
 
 
 def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_project):
@@ -116,12 +119,14 @@ def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_
 
     def exposed():
         families = "family=queue_coarse_metrics&family=queue_consumer_count&family=queue_exchange_metrics"
+        families += "&family=queue_delivery_metrics&family=channel_queue_metrics"
         address = f"http://127.0.0.1:{broker.node.prometheus_port}/metrics/detailed?vhost={project.vhost}&{families}"
         text = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read().decode()
         return set(re.findall(r"^(\w+){.*queue=", text, re.MULTILINE))
 
-    assert len(of_queues) == 4
-    eventually(lambda: of_queues <= exposed(), interval=2)
+    assert len(of_queues) == 11
+    with broker.channel(project.vhost) as channel:
+        eventually(lambda: channel.basic_get(QUOTED_NAME) and of_queues <= exposed(), interval=2)
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus comes without promtool")

@@ -72,3 +72,20 @@ def test_a_quorum_queue_is_proved_empty_only_after_its_statistics_have_caught_up
 
     assert [held.is_proved_empty for held in counts.values()] == [is_proved] * 2
     assert seconds[0] <= clock.time <= seconds[1]
+
+
+@pytest.mark.parametrize(("consumers", "is_proved"), [(0, True), (1, False)])
+def test_with_no_counters_only_a_queue_without_consumers_is_proved_empty(consumers, is_proved):
+    counts = combined(row("quorum", 0), (0, consumers), {}, "change", has_rates=False)
+    proved = prove_empty(SimpleNamespace(clock=InstantClock()), ["a"], lambda *_: {"a": counts})
+    assert (counts.published, proved["a"].is_proved_empty) == (None, is_proved)
+
+
+def test_totals_without_statistics_say_nothing_of_publishes():
+    counts = combined({"type": "classic", "messages": 3}, None, {}, "display")
+    assert (counts.messages, counts.published, counts.deliver_rate, counts.has_poller) == (
+        3,
+        None,
+        None,
+        None,
+    )
