@@ -178,6 +178,7 @@ def test_missing_or_stale_statistics_are_unknown(offline, respx_mock, row):
     respx_mock.get(f"{api}/whoami").respond(json={"name": "guest", "tags": ["management"]})
     respx_mock.get(f"{api}/health/checks/alarms").respond(json={"status": "ok"})
     respx_mock.get(f"{api}/queues/media").respond(json=[{"name": "q", "type": "quorum", **row}])
+    respx_mock.get(f"{api}/exchanges/media").respond(json=[])
     found = states(offline, "--url", api)
     assert found == {"alarm": "OK", **dict.fromkeys(("max_depth", "min_consumers", "max_silence"), "UNKNOWN")}
 
