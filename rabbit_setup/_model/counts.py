@@ -61,7 +61,7 @@ class Counts:
     @property
     def takers(self) -> int | None:
         """Its consumers, or one for however many workers poll it."""
-        return self.consumers or (1 if self.is_polled else self.consumers)
+        return self.consumers or (1 if self.has_poller else self.consumers)
 
     @property
     def exactly_ready(self) -> int | None:

@@ -172,19 +172,33 @@ class _Assessment:
                 yield Hazard(
                     LOSES_MESSAGES, "it still receives, and what arrives as it is deleted goes with it"
                 )
-            yield from _of_dropping_consumers(held)
+            yield from self._of_dropping_consumers(step.key, held)
         elif self._methods[step.key] == "move":
             if held.takers != 0:
                 yield from interim.hazards(step, self._transition, self._policies_meanwhile)
         elif must_delete_first(step):
             why = _why_not_carried(step.before, held) or "an earlier run began to replace it without them"
             yield Hazard(LOSES_MESSAGES, f"it {held.in_words()}, and messages cannot be carried over: {why}")
-            yield from _of_dropping_consumers(held)
+            yield from self._of_dropping_consumers(step.key, held)
 
     def _of_policy(self, step: Step) -> Iterator[Hazard]:
         threats = (found.threat(self._counts[found.queue]) for found in self._tightenings.get(step.key, ()))
         if reasons := list(dict.fromkeys(filter(None, threats))):
             yield Hazard(LOSES_MESSAGES, f"messages may be discarded at once by {listed(reasons, 3)}")
+
+    def _of_dropping_consumers(self, queue: Key, held: Counts) -> Iterator[Hazard]:
+        by_name, clients = self._applications.by_name.get(queue.vhost), self._applications.in_vhost(queue)
+        if held.consumers:
+            yield Hazard(DROPS_CONSUMERS, f"it has {counted(held.consumers, 'consumer')}")
+        elif held.has_poller:
+            yield Hazard(DROPS_CONSUMERS, "it has a consumer that polls with basic.get")
+        elif held.consumers is None:
+            reason = "it may have consumers" if held is NO_BROKER else "its consumers could not be counted"
+            yield Hazard(DROPS_CONSUMERS, reason)
+        elif by_name and not by_name.has_counters and (clients.connected or clients.blind_spot):
+            yield Hazard(
+                DROPS_CONSUMERS, "a worker may poll it with basic.get, which this broker does not count"
+            )
 
     def _who_else_reaches(self, queue: Key) -> Iterator[str]:
         reach = self._transition.reaches.of(queue, self._applications.by_name.get(queue.vhost))
@@ -227,13 +241,3 @@ def _why_not_carried(queue: Resource, held: Counts) -> str | None:
     if queue["auto_delete"]:
         return "an auto-delete queue would vanish, with what is left in it, as soon as reading it stops"
     return held.no_amqp and f"there is no AMQP access ({held.no_amqp})"
-
-
-def _of_dropping_consumers(held: Counts) -> Iterator[Hazard]:
-    if held.consumers:
-        yield Hazard(DROPS_CONSUMERS, f"it has {counted(held.consumers, 'consumer')}")
-    elif held.is_polled:
-        yield Hazard(DROPS_CONSUMERS, "it has a consumer that polls with basic.get")
-    elif held.consumers is None:
-        reason = "it may have consumers" if held is NO_BROKER else "its consumers could not be counted"
-        yield Hazard(DROPS_CONSUMERS, reason)

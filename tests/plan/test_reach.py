@@ -122,3 +122,21 @@ def test_a_shovel_spares_the_queue_in_the_vhost_that_it_reads():
     plan = live_plan(broker_like(side({"feed": {}})), side({}), {})
 
     assert [(step.action, step.key.address()) for step in plan.steps] == [("delete", "queue/a/feed")]
+
+
+@pytest.mark.parametrize(
+    ("counts", "has_counters", "connected", "drops"),
+    [
+        (holding(0, is_polled=True), True, True, True),
+        (holding(0), True, True, False),
+        (holding(0), False, True, True),
+        (holding(0), False, False, False),
+    ],
+)
+def test_a_worker_that_may_poll_a_pruned_queue_is_dropped(counts, has_counters, connected, drops):
+    clients = VhostClients([Client("c", "u", "h", 1)] if connected else [])
+    facts = Applications({"v": clients}, by_name={"v": ByName(has_counters=has_counters)})
+
+    plan = live_plan(broker_like(files({"queues": {"q": {}}})), files({}), counts, applications=facts)
+
+    assert ("drops-consumers queue q" in hazards_of(plan.steps)) == drops
