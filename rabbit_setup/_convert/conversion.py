@@ -46,11 +46,12 @@ def convert(
     *,
     vhost: str | None = None,
     connection: str | None = None,
+    variables: Mapping[str, str] | None = None,
     with_secrets: bool = False,
 ) -> WrittenTopology:
     if not documents:
         raise TopologyError([diagnose("invalid-value", None, "The input is empty.", f"Give {FORMATS}.")])
-    inventory = take_inventory(documents, vhost=vhost, connection=connection)
+    inventory = take_inventory(documents, vhost=vhost, connection=connection, variables=variables)
     if any(note.rule == PLACEHOLDER and note.severity == "error" for note in inventory.notes):
         raise TopologyError(inventory.notes)
     if vhost is not None:

@@ -106,20 +106,24 @@ def write_down(
 def _faults(inventory: Inventory, loaded: Resources) -> dict[Key, str]:
     expected_absent = {binding.key for binding in bindings_without_destination(inventory)}
     differences = (
-        (key, _difference(resource, loaded.get(key)))
+        (key, _difference(resource, loaded.get(key), inventory.placeholders))
         for key, resource in inventory.resources.items()
         if key not in expected_absent
     )
     return {key: difference for key, difference in differences if difference}
 
 
-def _difference(wanted: Resource, loaded: Resource | None) -> str | None:
+def _difference(wanted: Resource, loaded: Resource | None, placeholders: Placeholders) -> str | None:
     if loaded is None:
         return "a topology file cannot say it as it is"
     attributes = {**KINDS[wanted.key.kind].defaults, **loaded.attributes}
     for name, value in wanted.attributes.items():
-        if not same(value, attributes.get(name)):
-            part = _differing_key(value, attributes.get(name)) or name
+        found = attributes.get(name)
+        if name == "arguments" and isinstance(found, dict):
+            # A variable gets its argument's type only once it is filled in.
+            found = found | {key: item for key, item in value.items() if placeholders.is_variable(item)}
+        if not same(value, found):
+            part = _differing_key(value, found) or name
             return f"a topology file would give its {quoted(part)} another value or type"
     return None
 

@@ -1,12 +1,17 @@
 """Recognise the files of other tools, and gather what they declare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rabbit_setup._convert.formats.definitions import is_definitions, read_definitions
+from rabbit_setup._convert.formats.fields import entry_or_note
 from rabbit_setup._convert.formats.json_nodes import parse_json
 from rabbit_setup._convert.formats.manifests import Manifest, is_manifest, open_manifests
 from rabbit_setup._convert.formats.operator import is_operators, read_operator
+from rabbit_setup._convert.formats.symfony.application import Application
+from rabbit_setup._convert.formats.symfony.bundle import read_bundle
+from rabbit_setup._convert.formats.symfony.configuration import LOOKS_LIKE_SYMFONY, Configuration, is_symfony
+from rabbit_setup._convert.formats.symfony.messenger import read_messenger
 from rabbit_setup._convert.formats.toolkit import is_toolkit, read_toolkit
 from rabbit_setup._convert.formats.wrappers import definitions_within
 from rabbit_setup._convert.inventory import NOT_CARRIED, NOT_NEEDED, Inventory
@@ -15,13 +20,16 @@ from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS, is_built_in
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import is_internal_object
-from rabbit_setup._model.errors import TopologyError
+from rabbit_setup._model.errors import TopologyError, UsageError
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.topology import Source
 
 Documents = list[tuple[Node, Span]]
-FORMATS = "definitions JSON, YAML of rabbit-mq-admin-toolkit, or Kubernetes manifests"
+FORMATS = (
+    "definitions JSON, YAML of rabbit-mq-admin-toolkit, Symfony Messenger or RabbitMqBundle, "
+    "or Kubernetes manifests"
+)
 
 
 def parse_documents(path: str, source: Source, problems: Problems) -> Documents | None:
@@ -34,17 +42,22 @@ def parse_documents(path: str, source: Source, problems: Problems) -> Documents 
         if ".json" in Path(path.lower()).suffixes or error.diagnostics[0].rule == "too-large":
             problems += error.diagnostics
             return None
-    documents = parse(path, source, problems)
+    documents = parse(path, source, problems, takes_tags=any(map(LOOKS_LIKE_SYMFONY.match, source.lines)))
     return documents and [(n, span) for n, span in documents if not is_null(n)]
 
 
 def take_inventory(
-    documents: Documents, *, vhost: str | None = None, connection: str | None = None
+    documents: Documents,
+    *,
+    vhost: str | None = None,
+    connection: str | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Inventory:
     """Raises TopologyError for a document of no known format."""
     inventory, unknown = Inventory(), Problems()
     manifests: list[Manifest] = []
     wrappers: list[Manifest] = []
+    symfony: Documents = []
 
     def read(reader: Callable[[Node, Span, Inventory, str | None], None], found: Documents) -> bool:
         for root, span in found:
@@ -59,6 +72,8 @@ def take_inventory(
                     read_definitions, definitions_within(manifest.body.node, span, inventory.notes)
                 ):
                     wrappers.append(manifest)
+        elif is_symfony(root):
+            symfony.append((root, span))
         elif is_definitions(root):
             read(read_definitions, [(root, span)])
         elif is_toolkit(root):
@@ -73,9 +88,29 @@ def take_inventory(
             unknown.error("invalid-value", span, f"This is not {FORMATS}.", cure)
     if unknown:
         raise TopologyError(unknown)
+    if symfony:
+        _read_symfony(symfony, inventory, vhost, variables or {})
+    elif variables:
+        raise UsageError("Variables are for Symfony's files, or for topology files with --to definitions.")
     read_operator(manifests, wrappers, inventory, connection)
     _leave_out_brokers_own(inventory)
     return inventory
+
+
+def _read_symfony(
+    documents: Documents, inventory: Inventory, vhost: str | None, variables: Mapping[str, str]
+) -> None:
+    with entry_or_note(inventory.notes):
+        configuration = Configuration(documents, inventory, variables)
+        application = Application(inventory, vhost)
+        for read in (read_messenger, read_bundle):
+            with entry_or_note(inventory.notes):
+                read(configuration, application)
+        application.report_foreign_exchanges()
+        configuration.report()
+    if not inventory.resources:
+        message = "No AMQP transport, producer or consumer of this configuration can be converted."
+        inventory.notes.warning(NOT_CARRIED, documents[0][1], message, "Name the file that has them.")
 
 
 def _leave_out_brokers_own(inventory: Inventory) -> None:

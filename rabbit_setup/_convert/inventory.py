@@ -1,6 +1,7 @@
 """The objects to write down, and an account of whatever is not among them."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from rabbit_setup._convert.placeholders import Placeholders
 from rabbit_setup._files.problems import Problems
@@ -14,6 +15,8 @@ NOT_CARRIED = "not-carried-over"
 """The rule of a note about something that the user may miss."""
 NOT_NEEDED = "not-needed"
 """The rule of a note about something that no topology should hold."""
+ASSUMED = "assumed"
+"""The rule of a note about what a variable hides."""
 LEFT_OUT = "left-out"
 """The rule of a note about queues and exchanges that are short-lived, or that the user excluded."""
 
@@ -29,6 +32,8 @@ class Inventory:
     """The keys under `vhosts` that other files use, by vhost."""
     apps: set[Key] = field(default_factory=set)
     """To be written with `declared_by: app`."""
+    marks: dict[Key, dict[str, Any]] = field(default_factory=dict)
+    """Keys of an object's entry that the broker does not hold, such as `framework`."""
 
     def __post_init__(self) -> None:
         self.placeholders = Placeholders(self.notes)

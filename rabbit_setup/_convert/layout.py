@@ -38,6 +38,7 @@ class Layout:
         self.origins: dict[Path, Origin] = {}
         self._resources = inventory.resources
         self._apps = inventory.apps
+        self._marks = inventory.marks
         self._labels = dict(inventory.labels)
         self._taken = set(self._labels.values())
         self._shorthands = {fold.host: fold.shorthand for fold in folds}
@@ -83,6 +84,7 @@ class Layout:
     def _put(self, resource: Resource) -> None:
         key, kind = resource.key, KINDS[resource.key.kind]
         body = entry(resource, self._resources.get(key.vhost_key))
+        body = self._marks.get(key, {}) | body
         if key in self._apps:
             body = {"declared_by": "app", **body}
         if key in self._shorthands:

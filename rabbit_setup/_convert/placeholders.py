@@ -53,6 +53,9 @@ class Placeholders:
         """Whether the text is one variable with no default, and so holds no secret."""
         return text in self._references and ":-" not in (text or "")
 
+    def is_variable(self, value: object) -> bool:
+        return isinstance(value, str) and value in self._references
+
     def as_variables(self, escaped: str) -> str:
         """A text for a topology file, with the escape taken from each placeholder."""
         if not self._references:
@@ -103,8 +106,11 @@ class Placeholders:
             return placeholder
         name = re.sub("[.-]", "_", simple["name"])
         reference = f"${{{name}{simple['default'] or ''}}}"
+        self.remember(reference, name, placeholder, span)
+        return reference
+
+    def remember(self, reference: str, name: str, placeholder: str, span: Span) -> None:
         if reference not in self._references:
             self._references.add(reference)
             message = f"The placeholder {_shown(placeholder)} becomes the variable {name}."
             self._notes.warning(VARIABLE, span, message, "Set it in the environment or with --var.")
-        return reference

@@ -69,7 +69,8 @@ class _Anchored:
 
 
 class _YamlTreeBuilder:
-    def __init__(self, path: str, source: Source, problems: Problems) -> None:
+    def __init__(self, path: str, source: Source, problems: Problems, takes_tags: bool) -> None:
+        self.takes_tags = takes_tags
         self.path = path
         self.source = source
         self.problems = problems
@@ -96,7 +97,7 @@ class _YamlTreeBuilder:
     def node(self, event: Any, depth: int) -> Node:
         if type(event) is yaml.AliasEvent:
             return self.alias(event, depth)
-        if event.tag:
+        if event.tag and not self.takes_tags:
             self.refuse(
                 "yaml-syntax", event, "YAML tags are not supported.", 'Quote a value that starts with "!".'
             )
@@ -114,6 +115,8 @@ class _YamlTreeBuilder:
         if type(event) is yaml.ScalarEvent:
             text = event.value
             self.size += 1 + len(text) // _CHARACTERS_PER_VALUE
+            if event.tag:
+                return Scalar(f"{event.tag} {text}" if event.tag[0] == "!" else text, is_plain=False)
             return Scalar(text, not event.style, "" if text or event.style else self.swallower(event))
         self.size += 1
         self.reach(depth + 1, event)
@@ -184,14 +187,19 @@ def report_repeated(key: str, span: Span, first: Span, problems: Problems) -> No
     )
 
 
-def parse(path: str, source: Source, problems: Problems) -> list[tuple[Node, Span]] | None:
-    """The documents of a file with their places, or None if it cannot be read."""
+def parse(
+    path: str, source: Source, problems: Problems, *, takes_tags: bool = False
+) -> list[tuple[Node, Span]] | None:
+    """The documents of a file with their places, or None if it cannot be read.
+
+    With `takes_tags`, a tag such as `!php/const` stays in front of its value's text.
+    """
     try:
         # A text with no path is an export that is being read back, and may yet be split into files.
         if path and _has_too_many_values(source):
             problems.error("too-large", Span(path, 1, 1), *TOO_MANY)
             return None
-        return _YamlTreeBuilder(path, source, problems).documents()
+        return _YamlTreeBuilder(path, source, problems, takes_tags).documents()
     except TopologyError as error:
         problems += error.diagnostics
     except yaml.MarkedYAMLError as error:

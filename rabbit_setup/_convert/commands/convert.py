@@ -21,7 +21,8 @@ def command(
 ) -> int:
     """Convert another tool's files to topology files, or back. It needs no broker.
 
-    It reads definitions JSON, rabbit-mq-admin-toolkit YAML and topology operator manifests.
+    It reads definitions JSON, topology operator manifests, and the YAML of Symfony Messenger,
+    RabbitMqBundle and rabbit-mq-admin-toolkit.
     Where the input names no vhost, or is the toolkit's, --vhost gives the name.
 
     Example: rabbit-setup convert definitions.json -o rabbit-setup.yml  # From the broker's own export
@@ -39,16 +40,24 @@ def command(
 
 def _to_yaml(files: FileOptions, saving: SaveOptions) -> None:
     from rabbit_setup._convert.conversion import convert, read_documents
+    from rabbit_setup._files.variable_maps import values_in
 
     if not files.paths:
         raise UsageError("Name the file to convert, as in: rabbit-setup convert definitions.json")
-    if files.overlay or files.var or files.var_file:
-        raise UsageError("--overlay and variables are for topology files, and so for --to definitions.")
+    if files.overlay:
+        raise UsageError("--overlay is for topology files, and so for --to definitions.")
+    variables = values_in(files.var_file or ()) | files.variables
     documents, skipped = read_documents(list(files.paths))
     if skipped:
         say(f"warning: Skipped JSON that holds no definitions: {listed(map(quoted, skipped))}.")
     saving.save_topology(
-        convert(documents, vhost=files.vhost, connection=files.connection, with_secrets=saving.with_secrets)
+        convert(
+            documents,
+            vhost=files.vhost,
+            connection=files.connection,
+            variables=variables,
+            with_secrets=saving.with_secrets,
+        )
     )
 
 

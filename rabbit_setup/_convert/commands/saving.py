@@ -85,14 +85,14 @@ class SaveOptions:
 
 def say_notes(notes: Iterable["Diagnostic"], *, has_failed: bool = False) -> None:
     """Without the input's lines, which may hold secrets in forms that we do not know."""
-    from rabbit_setup._convert.inventory import LEFT_OUT, NOT_NEEDED
+    from rabbit_setup._convert.inventory import ASSUMED, LEFT_OUT, NOT_NEEDED
     from rabbit_setup._convert.placeholders import VARIABLE
     from rabbit_setup._terminal.repeats import grouped, other_places
 
     for group in grouped(notes):
         note = group[0]
         place = f"{note.path}:{note.line}:{note.column}: " if note.path else ""
-        is_remark = note.rule in (NOT_NEEDED, LEFT_OUT, VARIABLE)
+        is_remark = note.rule in (NOT_NEEDED, LEFT_OUT, VARIABLE, ASSUMED)
         level = "note" if is_remark else note.severity if has_failed else "warning"
         say(printable(f"{place}{level}: {note.message} {note.help}"))
         if len(group) > 1:

@@ -1,0 +1,1 @@
+"""The configuration of a Symfony application, as the objects that it declares."""
