@@ -172,6 +172,18 @@ def test_the_bundle():
     assert result.tree["vhosts"]["reports"] == {"queues": {"totals": {**APP, "durable": False}}}
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("messenger.yaml", "transport: failed", "transport: faild"),
+        ("old_sound_rabbit_mq.yaml", "connection: reports", "connection: report"),
+    ],
+)
+def test_a_misspelt_reference_is_reported(write, name, right, wrong):
+    result = command("convert", write(name, (FIXTURES / name).read_text().replace(right, wrong)))
+    assert f'Did you mean "{right.split()[1]}"' in result.err
+
+
 def real_transports(project):
     query = "exchange[type]=topic&queues[q][binding_keys][1]=b.%23&queues[q][arguments][x-max-length]=9"
     options = {

@@ -10,7 +10,7 @@ from rabbit_setup._convert.inventory import NOT_CARRIED
 from rabbit_setup._files import scalars
 from rabbit_setup._files.parse import Node, Scalar, is_null
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 
 _CONSUMERS = ("consumers", "batch_consumers", "multiple_consumers", "dynamic_consumers", "anon_consumers")
 _INTEGER_TYPES = frozenset("bBUusIiLl")
@@ -43,6 +43,11 @@ class _Bundle:
 
     def _vhost(self, client: Fields) -> Key:
         name = client.text("connection", "default")
+        if name not in self._connections.node:
+            vhost = quoted(self._application.assumed_vhost)
+            message = f"There is no connection {quoted(name)}, so its vhost is taken to be {vhost}."
+            cure = did_you_mean(name, list(self._connections.node), "Name the file that has it too.")
+            client.notes.warning(NOT_CARRIED, client.at("connection"), message, cure)
         if name not in self._vhosts:
             self._vhosts[name] = self._connect(self._connections.child(name))
         return self._vhosts[name]

@@ -31,7 +31,9 @@ def is_symfony(root: Node) -> bool:
 
 
 def _are_parameters(key: str, root: LocatedMap) -> bool:
-    return key == "parameters" and root.keys() <= {"imports", "parameters", "services"}
+    """Definitions have a list of that name."""
+    is_alone = root.keys() <= {"imports", "parameters", "services"}
+    return key == "parameters" and is_alone and not isinstance(root[key], LocatedList)
 
 
 def merged(base: Node | None, over: Node, levels: int = MAX_DEPTH) -> Node:

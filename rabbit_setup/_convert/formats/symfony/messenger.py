@@ -12,7 +12,7 @@ from rabbit_setup._files import scalars
 from rabbit_setup._files.parse import MAX_DEPTH, Node, Scalar, is_null
 from rabbit_setup._model.located import LocatedList, LocatedMap
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import did_you_mean, quoted
 
 _USUAL_VARIABLE, _USUAL_NAME = "MESSENGER_TRANSPORT_DSN", "messages"
 _OTHER_KINDS = re.compile("doctrine|database|redis|valkey|sqs|kafka|beanstalk", re.IGNORECASE)
@@ -42,6 +42,12 @@ def read_messenger(configuration: Configuration, application: Application) -> No
     for name, keys in queues.items():
         with entry_or_note(application.notes):
             failures = transports[name].text("failure_transport", failure_transport)
+            if failures and failures not in transports:
+                message = f"The failure transport {quoted(failures)} is not among the transports."
+                cure = did_you_mean(failures, list(transports), "Name the file that has it too.")
+                application.notes.warning(
+                    NOT_CARRIED, transports[name].at("failure_transport"), message, cure
+                )
             has_retries = transports[name].child("retry_strategy").text("max_retries", "") != "0"
             for key in keys:
                 _mark(key, queues.get(failures, []), has_retries or bool(failures), application)
