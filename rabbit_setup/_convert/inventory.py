@@ -28,12 +28,12 @@ class Inventory:
     rabbitmq: Version | None = None
     connections: list[str] = field(default_factory=list)
     """Those that the file must declare. Empty if there is one cluster, or if other files declare them."""
+    marks: dict[Key, dict[str, Any]] = field(default_factory=dict)
+    """Keys of an object's entry that the broker does not hold, such as `framework`."""
     labels: dict[Key, str] = field(default_factory=dict)
     """The keys under `vhosts` that other files use, by vhost."""
     apps: set[Key] = field(default_factory=set)
     """To be written with `declared_by: app`."""
-    marks: dict[Key, dict[str, Any]] = field(default_factory=dict)
-    """Keys of an object's entry that the broker does not hold, such as `framework`."""
 
     def __post_init__(self) -> None:
         self.placeholders = Placeholders(self.notes)

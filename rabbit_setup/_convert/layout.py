@@ -38,11 +38,11 @@ class Layout:
         self.origins: dict[Path, Origin] = {}
         self._resources = inventory.resources
         self._apps = inventory.apps
-        self._marks = inventory.marks
         self._labels = dict(inventory.labels)
         self._taken = set(self._labels.values())
         self._shorthands = {fold.host: fold.shorthand for fold in folds}
         self._groups_keys = groups_keys
+        self._marks = inventory.marks
         if urls:
             self.tree["connections"] = Section({name: {"url": url} for name, url in urls.items()})
 
@@ -84,11 +84,12 @@ class Layout:
     def _put(self, resource: Resource) -> None:
         key, kind = resource.key, KINDS[resource.key.kind]
         body = entry(resource, self._resources.get(key.vhost_key))
-        body = self._marks.get(key, {}) | body
         if key in self._apps:
             body = {"declared_by": "app", **body}
         if key in self._shorthands:
             body |= self._shorthands[key]
+        if key in self._marks:
+            body = self._marks[key] | body
         if key.kind == "vhost":
             path = self._vhost(key)
             self._section(path).update(body)
