@@ -172,8 +172,8 @@ class _Transport:
         key = self._vhost.sibling("exchange", fields.text("exchange_name", "delays"))
         self._application.declare(key, fields, type="direct")
         if not fields.text("queue_name_pattern", "delay_").startswith("delay_"):
-            message = "Delay queues with this pattern are not known as Messenger's."
-            cure = "List them under ignore, and permit them to its users."
+            message = "This pattern is left out: a topology file does not name delay queues."
+            cure = "See that the permissions of Messenger's users cover them."
             fields.notes.warning(NOT_CARRIED, fields.at("queue_name_pattern"), message, cure)
         fields.skip(*fields.node)
 
