@@ -51,8 +51,8 @@ def apply_plan(
         executors = {name: Executor(sessions[name], p, consent, journal) for name, p in plans.items()}
         try:
             for executor in executors.values():
-                locks.callback(executor.replacer.release)
-                executor.replacer.prepare(wait)
+                locks.callback(executor.release)
+                executor.prepare(wait)
         except RolledBackError as error:
             raise RefusedError(f"{error} Nothing was written.") from None
         if wait:

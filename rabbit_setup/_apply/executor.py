@@ -42,27 +42,39 @@ class Executor:
         self._transition = plan.transition
         self._consent = consent
         self._journal = journal
-        self.replacer = Replacer(session, plan, consent, journal)
+        self._replacer = Replacer(session, plan, consent, journal)
+        self._renaming = None
+        if plan.renames:
+            # It loads pika, which most runs never need.
+            from rabbit_setup._transfers.rename.renaming import Renaming
+
+            self._renaming = Renaming(session, plan, consent, journal)
+
+    def prepare(self, wait: float) -> None:
+        """Lock the queues whose messages will move. Raises before anything lasting is written."""
+        self._replacer.prepare(wait)
+        if self._renaming:
+            self._renaming.prepare()
+
+    def release(self) -> None:
+        self._replacer.release()
+        if self._renaming:
+            self._renaming.locks.release()
 
     def run(self, wait: float) -> None:
         """Failures are in the journal. Raises only where no one step is to blame."""
-        plan, renaming = self._plan, None
+        plan, renaming = self._plan, self._renaming
         building = [stage for stage in plan.stages if stage.phase < Phase.DELETE]
         remove_stale_marks(self._session, plan.comparison.cleanup, self._journal)
-        if plan.renames:
-            from rabbit_setup._transfers.rename.renaming import (
-                Renaming,  # with pika, which most runs never need
-            )
-
-            renaming = Renaming(self._session, plan, self._consent, self._journal, wait)
+        if renaming:
             renaming.begin()
         bindings = [step for stage in building if stage.phase is Phase.RENAME for step in stage.steps]
         is_built = (
             all(self._build(stage) for stage in building if stage.phase < Phase.RENAME)
-            and (renaming is None or renaming.carry_over(bindings))
+            and (renaming is None or renaming.carry_over(bindings, wait))
             and all(self._build(stage) for stage in building if stage.phase > Phase.RENAME)
         )
-        self.replacer.finish()
+        self._replacer.finish()
         postponed = renaming.postponed if renaming else set()
         deleting = [stage.without(postponed) for stage in plan.stages if stage.phase is Phase.DELETE]
         if not is_built or (deleting and not self._delete(deleting)):
@@ -82,7 +94,7 @@ class Executor:
 
     def _build(self, stage: Stage[PlannedStep]) -> bool:
         if stage.phase is Phase.REPLACE_QUEUES:
-            self.replacer.begin_queues()
+            self._replacer.begin_queues()
             return self._run_lanes(stage, self._make, SWAPPED_TOGETHER)
         if stage.phase is Phase.SLOTS:
             return self._run_lanes(stage, self._refill_slot, 1)
@@ -122,11 +134,11 @@ class Executor:
     def _make(self, step: PlannedStep) -> None:
         if step.action == "replace":
             with self._journal.writing():
-                self.replacer.replace(step)
+                self._replacer.replace(step)
         elif step.after is None:
             self._remove(step.resource)
         else:
-            for request in KINDS[step.key.kind].write(self.replacer.interim_resource(step), step.before):
+            for request in KINDS[step.key.kind].write(self._replacer.interim_resource(step), step.before):
                 with self._journal.writing(RejectedError, NotFoundError, LoginError):
                     self._client.send(request)
 

@@ -50,12 +50,12 @@ class Locks:
                 self._held.add(queue)
             except LockedError:
                 if clock.now() > deadline:
-                    raise RolledBackError(f"Another apply is replacing {name}. Let it finish.") from None
+                    raise RolledBackError(f"Another apply is moving {name}. Let it finish.") from None
                 clock.wait(0.2, f"for the lock of {name}")
             except AccessRefusedError:
                 cure = f"Add ^{escape(MOVE_PREFIX)} to its configure, write and read patterns."
                 raise RolledBackError(
-                    f"The login may not make the holding queues for {name}. {cure}"
+                    f"The login may not make the queues that moving {name} takes. {cure}"
                 ) from None
             except DeniedError as error:
-                raise RolledBackError(f"No holding queue can be made for {name}. {error}") from None
+                raise RolledBackError(f"{name} cannot be locked. {error}") from None

@@ -10,6 +10,7 @@ from rabbit_setup._management.firehose import Firehose
 from rabbit_setup._management.journal import PARALLEL_WRITES, Journal, create, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.text import quoted
 from rabbit_setup._plan.planner import ClusterPlan
 from rabbit_setup._routing.policies import POLICY_KINDS, Policies
 from rabbit_setup._transfers.engine.history import History
@@ -58,6 +59,23 @@ class ReplaceContext:
     def delete(self, resources: Iterable[Resource], *, declares: bool = False) -> None:
         with self.turn(declares=declares):
             delete(self.session.client, resources)
+
+    def follow_with_default(self, queue: Resource) -> None:
+        if default := self.defaults.get(queue.key.vhost_key):
+            default.follow(queue)
+
+    def awaited_by(self, queue: Key) -> str | None:
+        """A queue is swapped while those that dead-letter to it by name stand empty, and before them."""
+        order = self.plan.dead_letters.ordered
+        for feeder in order.get(queue, ()):
+            past = self.under_way.get(feeder)
+            if not past or not past.clearing.are_others_done or past.has_deleted or feeder in self.ended:
+                return quoted(feeder.name)
+        for target in (target for target, feeders in order.items() if queue in feeders):
+            past = self.under_way.get(target)
+            if target not in self.ended and not (past and past.has_deleted):
+                return quoted(target.name)
+        return None
 
     def _shields(self, queue: Key) -> list[Resource]:
         holding, live = Holding(queue), self.snapshot.resources

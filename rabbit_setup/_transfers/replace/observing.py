@@ -7,11 +7,13 @@ from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.counts import sure_counts_on
 from rabbit_setup._amqp.errors import NoSuchObjectError
 from rabbit_setup._amqp.requests import QueueCounts
-from rabbit_setup._kinds.queue import QUEUE
+from rabbit_setup._generated.ladder import is_step_exchange
+from rabbit_setup._kinds.queue import CLASSIC, QUEUE, is_quorum
 from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.failures import NotFoundError
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._transfers.carry.statistics import Statistics
+from rabbit_setup._transfers.engine.facts import STATISTICS_SECONDS, Tapped, Target
 from rabbit_setup._transfers.replace.context import ReplaceContext
 from rabbit_setup._transfers.replace.holding_queues import HoldingQueues
 
@@ -22,7 +24,7 @@ _FRESH_SECONDS = 1
 class Observer:
     """Counts are asked for each time. Definitions are kept until we change them, or for a second."""
 
-    def __init__(self, queue: Key, context: ReplaceContext, holding: HoldingQueues) -> None:
+    def __init__(self, queue: Key, context: ReplaceContext, holding: HoldingQueues, *, resumes: bool) -> None:
         self._key, self._context, self._holding = queue, context, holding
         self._session = context.session
         self.statistics = Statistics(context.session, queue)
@@ -30,6 +32,7 @@ class Observer:
         self.bindings: list[Resource] = []
         self.diverted: list[Resource] = []
         self._read_at: float | None = None
+        self._may_lack_leader = resumes
 
     @property
     def queue(self) -> Resource | None:
@@ -37,6 +40,12 @@ class Observer:
 
     def forget(self) -> None:
         self._read_at = None
+
+    def start_afresh(self) -> None:
+        """We have just declared the queue."""
+        self.forget()
+        self.statistics.forget()
+        self._may_lack_leader = False
 
     def refresh(self) -> None:
         now = self._session.clock.now()
@@ -65,13 +74,34 @@ class Observer:
                     raise
         return found
 
-    def in_hand_of_classic(self, ours: int) -> int | None:
+    def has_no_leader(self, queue: Resource) -> bool:
+        """A new queue that the broker died over never gets one."""
+        self._may_lack_leader = (
+            self._may_lack_leader
+            and is_quorum(queue)
+            and not (self.bindings or self._holding.is_sealed())
+            and bool(self._session.leaderless([self._key]))
+        )
+        return self._may_lack_leader
+
+    def target(self, queue: Resource, counts: QueueCounts, tap: Tapped | None, *, is_wanted: bool) -> Target:
+        ready, consumers = counts.ready, max(counts.consumers - (tap is not None), 0)
+        if is_wanted:
+            live = [b for b in self.bindings if not is_step_exchange(b["source"], self._key)]
+            return Target(queue, ready, consumers, len(live))
+        if queue["type"] == CLASSIC:
+            in_hand = self._in_hand_of_classic(ready + (tap.held if tap else 0))
+            return Target(queue, ready, consumers, len(self.bindings), in_hand)
+        in_hand = self._in_hand_of_quorum(consumers, is_tapped=tap is not None)
+        return Target(queue, ready, consumers, len(self.bindings), in_hand, STATISTICS_SECONDS)
+
+    def _in_hand_of_classic(self, ours: int) -> int | None:
         """Exact. `ours` must be from before this call: what we get meanwhile then counts as another's."""
         self.read_queue()
         messages = self.row.get("messages")
         return max(messages - ours, 0) if isinstance(messages, int) else None
 
-    def in_hand_of_quorum(self, consumers: int, *, is_tapped: bool) -> int | None:
+    def _in_hand_of_quorum(self, consumers: int, *, is_tapped: bool) -> int | None:
         """From statistics. Those of the queue count what our tap holds too, and those of channels do not."""
         row = self.statistics.row()
         if row.get("messages") is None:

@@ -7,31 +7,47 @@ from rabbit_setup._kinds.base import Request
 from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.failures import RejectedError
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.clients import Client, VhostClients
+from rabbit_setup._model.clients import Client, VhostClients, named
 from rabbit_setup._model.resource import Key
 
 
-def close_silent(
-    session: Session, queue: Key, before: Sequence[Client], consumers: int, refused: list[Client]
-) -> list[Client] | None:
-    """Some libraries ignore that their consumer was cancelled, but recover from a closed connection.
+class CancelledClients:
+    """Those that consumed the queue when it was deleted, as far as the broker listed them."""
 
-    Those that the login may not close are added to `refused`.
-    """
-    now = read_clients(session, queue.vhost)
-    back = [consumer.client.connection for consumer in now.of(queue.name)] if consumers else []
-    if len(back) != consumers:
-        return None  # the list lags
-    is_open = {client.connection for client in now.connected}
-    closed = []
-    for client in dict.fromkeys(before):
-        if client.connection in is_open and client.connection not in back:
-            try:
-                session.client.send(Request("DELETE", ("connections", client.connection)))
-                closed.append(client)
-            except RejectedError:
-                refused.append(client)
-    return closed
+    def __init__(self, session: Session, queue: Key) -> None:
+        self._session, self._queue = session, queue
+        self.known: list[Client] = []
+        self.closed: list[Client] = []
+        self._not_closed: list[Client] = []
+
+    def note(self, consumers: int) -> None:
+        if consumers > len(self.known):
+            listed = read_clients(self._session, self._queue.vhost).of(self._queue.name)
+            self.known = [consumer.client for consumer in listed]
+
+    def close_silent(self, consumers: int) -> bool:
+        """Some libraries ignore that their consumer was cancelled, but recover from a closed connection.
+
+        False if the broker's list does not yet show who is back.
+        """
+        now = read_clients(self._session, self._queue.vhost)
+        back = [consumer.client.connection for consumer in now.of(self._queue.name)] if consumers else []
+        if len(back) != consumers:
+            return False
+        is_open = {client.connection for client in now.connected}
+        for client in dict.fromkeys(self.known):
+            if client.connection in is_open and client.connection not in back:
+                try:
+                    self._session.client.send(Request("DELETE", ("connections", client.connection)))
+                    self.closed.append(client)
+                except RejectedError:
+                    self._not_closed.append(client)
+        return True
+
+    def to_restart(self) -> str:
+        """A further sentence, or nothing."""
+        stuck = self._not_closed
+        return f" The login may not close {named(stuck)}, so restart those." if stuck else ""
 
 
 def still_missing(before: Sequence[Client], now: VhostClients, queue: str) -> list[Client]:

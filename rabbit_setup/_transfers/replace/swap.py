@@ -53,11 +53,11 @@ class Swap:
         # A run that was killed may have cancelled them, unless the old queue still stands.
         stands = self._context.snapshot.resources[self.step.key]
         cancelled = 0 if stands == self.was and not stands.is_absent else marker.consumers
-        back = None if self._wanted == self.was else replace(self._goal(self.was), cancelled=cancelled)
-        goal = replace(self._goal(self._wanted), tighter=tighter, back=back, cancelled=cancelled)
-        goal = replace(
-            goal, is_polled=marker.is_polled, back=back and replace(back, is_polled=marker.is_polled)
+        wanted, was = (
+            replace(self._goal(queue), cancelled=cancelled, is_polled=marker.is_polled)
+            for queue in (self._wanted, self.was)
         )
+        goal = replace(wanted, tighter=tighter, back=None if self._wanted == self.was else was)
         self._run(marker, goal, resumes=self._earlier is not None)
 
     def undo(self, reason: str) -> None:
@@ -68,11 +68,8 @@ class Swap:
         )
 
     def _marker(self) -> Marker:
-        key, held, default = (
-            self.step.key,
-            self.step.counts,
-            self._context.defaults.get(self.step.key.vhost_key),
-        )
+        key, held = self.step.key, self.step.counts
+        default = self._context.defaults.get(key.vhost_key)
         may_interrupt = self._permit.may_interrupt
         consumers = sure_counts(self._session.amqp(key.vhost), key.name).consumers if may_interrupt else 0
         is_polled = bool(
@@ -103,9 +100,10 @@ class Swap:
                 end = transfer.run()
             finally:
                 context.ended.add(key)
-        if world.closed:
+        if world.clients.closed:
+            who = named(world.clients.closed)
             context.journal.notes.append(
-                f"Closed the connection of {named(world.closed)}, which did not return to {self._name}."
+                f"Closed the connection of {who}, which did not return to {self._name}."
             )
         if end.state != "done" or transfer.goal.why_back:
             raise self._failure(end, transfer, world, resumes=resumes)
@@ -135,13 +133,8 @@ class Swap:
     def _suspects(self, transfer: Transfer, world: ReplaceWorld) -> str:
         """The clients that the failure is likely about."""
         session, key, past = self._session, self.step.key, transfer.past
-        if world.cancelled and past.has_deleted:
-            stuck = (
-                f" The login may not close {named(world.not_closed)}, so restart those."
-                if world.not_closed
-                else ""
-            )
-            return f"Its consumers were: {named(world.cancelled)}.{stuck}"
+        if world.clients.known and past.has_deleted:
+            return f"Its consumers were: {named(world.clients.known)}.{world.clients.to_restart()}"
         if past.has_seen_by_name and not self._permit.can_catch:
             return f"Publishing here: {clients.publishers_in(session, key.vhost)}."
         if transfer.facts.target and transfer.facts.target.consumers:
@@ -154,16 +147,10 @@ class Swap:
         if now >= had or transfer.goal.is_polled:
             return
         who = ""
-        if world.cancelled:
+        if world.clients.known:
             listed = clients.await_clients(
                 self._session, key.vhost, lambda found: len(found.of(key.name)) == now
             )
-            who = f": {named(still_missing(world.cancelled, listed, key.name))}"
-        stuck = (
-            f" The login may not close {named(world.not_closed)}, so restart those."
-            if world.not_closed
-            else ""
-        )
-        self._context.journal.notes.append(
-            f"{self._name} still lacks {had - now:,} of its {counted(had, 'consumer')}{who}.{stuck}"
-        )
+            who = f": {named(still_missing(world.clients.known, listed, key.name))}"
+        lack = f"{self._name} still lacks {had - now:,} of its {counted(had, 'consumer')}{who}."
+        self._context.journal.notes.append(lack + world.clients.to_restart())

@@ -1,63 +1,39 @@
-"""A rename on a real broker: the move of its bindings, and the end of its old queue."""
-
-from collections.abc import Sequence
-from dataclasses import replace
+"""The end of a rename: delete the old queue with its ladder, and take the rights to it away."""
 
 from rabbit_setup._generated.ladder import recognise
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.binding import redirected, slot_of, source_of
+from rabbit_setup._kinds.permission import PERMISSION
 from rabbit_setup._management.clients import read_by_name, read_clients
 from rabbit_setup._management.counts import count_queues
-from rabbit_setup._management.failures import NotFoundError, RejectedError
-from rabbit_setup._management.journal import Journal, create, delete
+from rabbit_setup._management.journal import Journal, create
 from rabbit_setup._management.session import Session
+from rabbit_setup._model.plan import LOSES_MESSAGES, Rename
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._plan.renames import without_old_rights
+from rabbit_setup._routing.drops import Drops
 from rabbit_setup._routing.reach import Reaches
-from rabbit_setup._transfers.carry.pairs import BrokerView, QueuePair
-from rabbit_setup._transfers.carry.world import PairWorld
-from rabbit_setup._transfers.engine.actions import Carried, Carry, Do, RefusalError
-from rabbit_setup._transfers.engine.facts import Facts, Goal
+from rabbit_setup._transfers.carry.pairs import BrokerView
+from rabbit_setup._transfers.engine.actions import Carry, Do
+from rabbit_setup._transfers.engine.facts import Facts, Goal, Permit
+from rabbit_setup._transfers.engine.runner import Transfer
 from rabbit_setup._transfers.ladders import remove_if_idle
 
 
-class RenameWorld(PairWorld):
-    def __init__(
-        self,
-        session: Session,
-        pair: QueuePair,
-        view: BrokerView,
-        moving: Sequence[Resource],
-        declared: Sequence[Resource],
-        journal: Journal,
-    ) -> None:
-        """`moving` are the old queue's bindings, and `declared` the new queue's own."""
-        super().__init__(session, session, pair, journal.progress)
-        self._view, self._moving, self._declared = view, moving, declared
-        self.has_bound = not (moving or declared)
-
-    def observe(self, goal: Goal) -> Facts:
-        elsewhere = 0 if self.has_bound else len(self._moving) + len(self._declared)
-        return replace(super().observe(goal), bindings_elsewhere=elsewhere)
-
-    def act(self, action: Do | Carry, goal: Goal) -> Carried | bool:
-        if action is not Do.BIND:
-            return super().act(action, goal)
-        client, new, declared = self._new.client, self.pair.target, list(self._declared)
-        try:
-            for binding in self._moving:
-                # The declared weight stands. Otherwise, bind before unbinding, so that nothing is unroutable.
-                twin, exchange_type = redirected(binding, new), self._view.type_of(source_of(binding))
-                slot, own = slot_of(twin, exchange_type), (*self._view.bindings_to(new), *self._declared)
-                rivals = [other for other in own if slot and slot_of(other, exchange_type) == slot]
-                create(client, rivals or [twin])
-                delete(client, [binding])
-                declared = [other for other in declared if other != twin]
-            create(client, declared)
-        except (RejectedError, NotFoundError) as error:
-            raise RefusalError(str(error)) from None
-        self.has_bound = True
-        return True
+def retire(session: Session, rename: Rename, view: BrokerView, journal: Journal, *, may_lose: bool) -> None:
+    """If the queue stays, a note says why."""
+    old = rename.old
+    goal = Goal("retire", quoted(old.name), Resource(old, {}), Drops())
+    transfer = Transfer(RetireWorld(session, old, view, journal), session.clock, goal, Permit(may_lose))
+    end = transfer.run()
+    if end.state != "done":
+        flag = f" Once nothing uses it, delete it with --allow {LOSES_MESSAGES}={old.address()}."
+        cure = flag if transfer.facts.reached_by and not may_lose else ""
+        journal.notes.append(f"{goal.name} stays: {end.reason}.{cure}")
+        return
+    for user in dict.fromkeys(user for user, *_ in rename.rights):
+        row = session.client.get(*PERMISSION.path(old.sibling(PERMISSION.name, user)))
+        create(session.client, [without_old_rights(PERMISSION.from_wire(old.connection, row), rename)])
 
 
 class RetireWorld:
