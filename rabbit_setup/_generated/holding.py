@@ -168,6 +168,10 @@ def take_rename_marks(live: dict[Key, Resource]) -> tuple[dict[Key, Key], dict[K
     return made, begun
 
 
+def is_rename_mark(exchange: str) -> bool:
+    return exchange.startswith(MOVE_PREFIX) and exchange.endswith((".renaming", ".renamed"))
+
+
 def traced_vhosts(live: Resources) -> list[Key]:
     """Those whose tracing a replacement has switched on, and not yet off again."""
     return [key.vhost_key for key in live if key.name == TRACE_RECORD and key.kind == "exchange"]

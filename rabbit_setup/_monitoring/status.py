@@ -18,6 +18,7 @@ from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._monitoring.links import declared_links
+from rabbit_setup._monitoring.renames import RenameStatus, unfinished_renames
 
 
 def clients_by_vhost(sessions: Mapping[str, Session], vhosts: Iterable[Key]) -> dict[Key, VhostClients]:
@@ -58,6 +59,7 @@ class VhostStatus:
     catches_unroutable: bool
     unroutable: int | None
     links: Sequence[Link] = ()
+    renames: Sequence[RenameStatus] = ()
 
 
 def own_queues(declared: Declared) -> dict[Key, list[Key]]:
@@ -94,6 +96,7 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
         waits[name].update(LadderNames(name).wait_queue(*step) for step in enumerate(ladder.delays, 1))
     generated = [queue for name in ladders for queue in (LadderNames(name).error, *waits[name])]
     counts = listing.count([*(key.name for key in queues), *generated, UNROUTABLE])
+    renames = unfinished_renames(session, vhost, listing)
     session.close_amqp(vhost.name)
 
     def status(key: Key) -> QueueStatus:
@@ -105,5 +108,9 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
 
     catches = catches_unroutable(declared, vhost)
     return VhostStatus(
-        vhost, list(map(status, queues)), catches, counts[UNROUTABLE].messages if catches else None
+        vhost,
+        list(map(status, queues)),
+        catches,
+        counts[UNROUTABLE].messages if catches else None,
+        renames=renames,
     )

@@ -6,6 +6,7 @@ from dataclasses import asdict, astuple
 from rabbit_setup._model.clients import Client, Consumer, Poller, Rates, VhostClients
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
+from rabbit_setup._monitoring.renames import RenameStatus
 from rabbit_setup._monitoring.status import QueueStatus, VhostStatus
 from rabbit_setup._terminal.tables import text_table
 
@@ -109,8 +110,17 @@ def status_text(vhosts: Sequence[VhostStatus]) -> str:
             title += f": {_number(vhost.unroutable)} unroutable"
         table = text_table([_HEADING, *map(_row, vhost.queues)], range(1, len(_HEADING) - 1))
         links = (f"{k.kind.title()} {quoted(k.name)} is {k.state}: {k.detail}" for k in vhost.links)
-        sections.append("\n".join([title, table if vhost.queues else "No queue is declared.", *links]))
+        remarks = [*links, *map(_rename_text, vhost.renames)]
+        sections.append("\n".join([title, table if vhost.queues else "No queue is declared.", *remarks]))
     return "\n\n".join(sections) or "The files declare no vhost."
+
+
+def _rename_text(rename: RenameStatus) -> str:
+    old, how = quoted(rename.old), "was interrupted" if rename.is_interrupted else "is unfinished"
+    return (
+        f"The rename of {old} to {quoted(rename.new)} {how}: "
+        f"{old} remains, with {_number(rename.ready)} ready. Run apply."
+    )
 
 
 def _row(queue: QueueStatus) -> list[str]:
@@ -136,6 +146,17 @@ def status_json(vhosts: Sequence[VhostStatus]) -> dict[str, object]:
         "vhosts": [
             {"connection": vhost.key.connection, "vhost": vhost.key.name, "unroutable": vhost.unroutable}
             for vhost in vhosts
+        ],
+        "renames": [
+            {
+                "connection": vhost.key.connection,
+                "vhost": vhost.key.name,
+                "from": rename.old,
+                "to": rename.new,
+            }
+            | {"interrupted": rename.is_interrupted, "ready": rename.ready}
+            for vhost in vhosts
+            for rename in vhost.renames
         ],
         "links": [
             {"connection": link.key.connection, "vhost": link.key.vhost}
