@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import Protocol
 
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.counts import sure_counts
@@ -43,6 +44,14 @@ class Tally:
 Decide = Callable[[Delivery], Outgoing | Verdict]
 
 
+class Gate(Protocol):
+    def admit(self, copy: Outgoing) -> bool:
+        """Whether there is room for it, which it then has taken."""
+
+    def wait_for_room(self, copy: Outgoing) -> None:
+        """Called once all that were admitted have arrived. Raises BrokerError if there will be none."""
+
+
 def move(
     connection: Connection,
     queue: str,
@@ -53,6 +62,7 @@ def move(
     keeps: bool = False,
     goes_first: bool = False,
     rate: float | None = None,
+    gate: Gate | None = None,
     on_progress: Callable[[Tally], None] = lambda _: None,
 ) -> Tally:
     """Pass messages to `decide`, in order, until none is ready or `limit` have been seen.
@@ -65,7 +75,7 @@ def move(
     The first copy that is not confirmed ends the move with its error, and its original stays in the queue.
     So does an exception from `decide`. Copies that were already on their way are still settled.
     """
-    mover = _Mover(Sender(to or connection), decide, keeps, rate, on_progress)
+    mover = _Mover(Sender(to or connection), decide, keeps, rate, on_progress, gate)
     window = None if keeps else min(WINDOW, math.ceil(10 * (rate or WINDOW)))
     try:
         while not mover.is_stopped:
@@ -111,7 +121,13 @@ class Pace:
 
 class _Mover:
     def __init__(
-        self, sender: Sender, decide: Decide, keeps: bool, rate: float | None, report: Callable[[Tally], None]
+        self,
+        sender: Sender,
+        decide: Decide,
+        keeps: bool,
+        rate: float | None,
+        report: Callable[[Tally], None],
+        gate: Gate | None = None,
     ) -> None:
         self.sender = sender
         self.tally = Tally()
@@ -120,6 +136,7 @@ class _Mover:
         self._keeps = keeps
         self._pace = Pace(rate)
         self._report = report
+        self._gate = gate
         self._in_flight: deque[tuple[list[int], Batch]] = deque()
         self._error: BrokerError | None = None
 
@@ -138,10 +155,19 @@ class _Mover:
             raise self._error
 
     def _send(self, reader: QueueReader | Tap, deliveries: list[Delivery]) -> None:
-        tags, copies = [], []
+        tags: list[int] = []
+        copies: list[Outgoing] = []
         for delivery in deliveries:
             verdict = self._decide(delivery)
             if isinstance(verdict, Outgoing):
+                while self._gate and not self._gate.admit(verdict):
+                    self._launch(tags, copies)
+                    tags, copies = [], []
+                    while self._in_flight:
+                        self._settle_oldest(reader)
+                    if self.is_stopped:
+                        return
+                    self._gate.wait_for_room(verdict)
                 tags.append(delivery.tag)
                 copies.append(_persistent(verdict))
             elif verdict is Verdict.DISCARD:
@@ -153,6 +179,9 @@ class _Mover:
             else:
                 self.is_stopped = True
                 break
+        self._launch(tags, copies)
+
+    def _launch(self, tags: list[int], copies: list[Outgoing]) -> None:
         self._pace.wait_to_send(len(copies))
         self._in_flight.append((tags, self.sender.send(copies)))
 

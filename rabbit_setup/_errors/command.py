@@ -28,6 +28,10 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Count what it would tak
 AnyQueue = Annotated[
     bool, typer.Option("--any-queue", help="Go ahead although nothing shows that --queue holds dead letters.")
 ]
+Allow = Annotated[
+    Literal["loses-messages"] | None,
+    typer.Option(help="Go ahead although a TTL, a limit or a low delivery limit could drop messages."),
+]
 
 command = typer.Typer(
     help="""Inspect, replay or discard messages that have failed.
@@ -161,6 +165,7 @@ def replay(
     dry_run: DryRun = False,
     yes: Yes = False,
     any_queue: AnyQueue = False,
+    allow: Allow = None,
     output_format: TextOrJson = "text",
 ) -> int:
     """Return messages to the queue that failed them, for a new round of attempts. It asks on a terminal.
@@ -169,7 +174,7 @@ def replay(
     """
     from rabbit_setup._errors.settle import SettleRequest
 
-    request = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue)
+    request = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue, may_lose=bool(allow))
     asks = not yes and sys.stdin.isatty()
     if from_file:
         from rabbit_setup._errors.replay_file_command import replay_file
@@ -200,6 +205,7 @@ def discard(
     dry_run: DryRun = False,
     yes: Yes = False,
     any_queue: AnyQueue = False,
+    allow: Allow = None,
     output_format: TextOrJson = "text",
 ) -> int:
     """Delete messages for good. It asks on a terminal, and needs --yes elsewhere.
@@ -212,7 +218,7 @@ def discard(
         raise RabbitSetupError(
             "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
         )
-    request = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue)
+    request = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue, may_lose=bool(allow))
     with parked.sources(files, broker) as sources:
         outcomes = _settle(sources, request, dry_run, asks=not yes)
     return _report(outcomes, request, dry_run, output_format)

@@ -1,5 +1,6 @@
 """The copies of a parked message: for a new attempt, and for the back of its own queue."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Self
@@ -13,7 +14,9 @@ from rabbit_setup._errors.parked import Parked
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.names import UNROUTABLE
+from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
+from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._terminal.state_folder import digest
 
 REPLAY_PREFIX = "rabbit-setup.replay."
@@ -93,6 +96,16 @@ class ReplayCopier:
             return fresh_copy(replace(delivery, exchange="", routing_key=queue), "", queue)
         exchange = "" if message.routing_key == queue else self._fanout_to(queue)
         return fresh_copy(delivery, exchange, message.routing_key)
+
+    def ends_of(self, copy: Outgoing) -> Iterable[Key]:
+        """The queues that it will or may reach."""
+        here = self._source.key
+        if own := [queue for queue, fanout in self._fanouts.items() if fanout == copy.exchange]:
+            return [here.sibling("queue", own[0])]
+        exchange = here.sibling("exchange", copy.exchange)
+        return self._source.router.reachable(
+            RoutedMessage(exchange, copy.routing_key, copy.properties.headers)
+        )
 
     def _fanout_to(self, queue: str) -> str:
         if queue not in self._fanouts:

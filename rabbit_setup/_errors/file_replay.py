@@ -1,9 +1,10 @@
 """Replay the messages of an export. The queue that they were exported from is not touched."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from rabbit_setup._amqp.sender import Sender
 from rabbit_setup._errors.destinations import ReplayCopier, as_it_arrived, can_return, redirected
 from rabbit_setup._errors.export_lines import ExportLine, LineError, at_line
 from rabbit_setup._errors.parked import Parked, examine
+from rabbit_setup._errors.room import Rooms
 from rabbit_setup._errors.settle import SettleRequest
 from rabbit_setup._errors.sources import ParkingQueue, sources_at
 from rabbit_setup._management.session import Session
@@ -98,7 +100,7 @@ def send(entries: Sequence[LineToReplay], request: SettleRequest) -> Sent:
     """It stops at the first batch with a message that is not confirmed."""
     unsent = dict.fromkeys(entry.line.number for entry in entries)
     try:
-        for confirmed in _confirmed_lines(entries, request.rate):
+        for confirmed in _confirmed_lines(entries, request):
             del unsent[confirmed]
             request.on_progress("Replaying", len(entries) - len(unsent), len(entries))
     except BrokerError as error:
@@ -106,21 +108,26 @@ def send(entries: Sequence[LineToReplay], request: SettleRequest) -> Sent:
     return Sent(len(entries))
 
 
-def _confirmed_lines(entries: Iterable[LineToReplay], rate: float | None) -> Iterator[int]:
-    pace = Pace(rate)
-    size = pace.batch_size
+def _confirmed_lines(entries: Iterable[LineToReplay], request: SettleRequest) -> Iterator[int]:
+    pace = Pace(request.rate)
     for source, group in groupby(
         sorted(entries, key=lambda entry: entry.source.key), lambda entry: entry.source
     ):
-        own = list(group)
+        left = deque(group)
         with (
             source.session.open_amqp(source.key.vhost, "errors") as connection,
             ReplayCopier(connection, source) as copier,
             closing(Sender(connection)) as sender,
         ):
-            for batch in (own[start : start + size] for start in range(0, len(own), size)):
+            rooms = Rooms(connection, source, copier.ends_of, may_lose=request.may_lose)
+            while left:
+                upcoming = (copier.copy(entry.message) for entry in islice(left, pace.batch_size))
+                if not (copies := list(takewhile(rooms.admit, upcoming))):
+                    rooms.wait_for_room(copier.copy(left[0].message))
+                    continue
+                batch = [left.popleft() for _ in copies]
                 pace.wait_to_send(len(batch))
-                outcomes = sender.send([copier.copy(entry.message) for entry in batch]).outcomes()
+                outcomes = sender.send(copies).outcomes()
                 yield from (e.line.number for e, error in zip(batch, outcomes, strict=True) if not error)
                 if error := next(filter(None, outcomes), None):
                     raise error

@@ -22,6 +22,7 @@ from rabbit_setup._errors.destinations import (
 )
 from rabbit_setup._errors.message_filter import MessageFilter
 from rabbit_setup._errors.parked import Parked, examine
+from rabbit_setup._errors.room import Rooms
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key
@@ -44,6 +45,7 @@ class SettleRequest:
     """The queue for messages that name none that exists."""
     any_queue: bool = False
     """The user's word that all in the queue may go."""
+    may_lose: bool = False
     previewed: Mapping[Key, int] = field(default_factory=dict)
     """What each queue held when the user agreed. Messages that came since are left alone."""
     on_progress: Callable[[str, int, int], None] = lambda *_: None
@@ -133,7 +135,8 @@ def _carry_out(
 ) -> None:
     outcome.total = count_undisturbed(connection, outcome.source)
     if outcome.total:
-        outcome.source.require_safe_to_move()
+        if not request.may_lose:
+            outcome.source.require_safe_to_move()
         with ReplayCopier(connection, outcome.source) as copier:
             _Sorter(connection, copier, outcome, request, allowance).run()
 
@@ -157,6 +160,7 @@ class _Sorter:
         self._outcome = outcome
         self._request = request
         self._source = source = outcome.source
+        self._rooms = Rooms(connection, source, copier.ends_of, may_lose=request.may_lose)
         self._total = total = outcome.total or 0
         self._reach = min(total, request.previewed.get(source.key, total))
         self._allowance = min(self._reach, allowance or total)
@@ -203,6 +207,7 @@ class _Sorter:
                 limit=length,
                 keeps=self._holds,
                 rate=rate,
+                gate=self._rooms,
                 on_progress=note,
             )
         except BrokerError:

@@ -1,6 +1,5 @@
 """Find the queues that hold parked messages."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,14 +11,14 @@ from rabbit_setup._management.counts import require_running
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.names import BROWSABLE_DELIVERY_LIMIT, UNROUTABLE, LadderNames
+from rabbit_setup._model.plan import LOSES_MESSAGES
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._routing.deaths import delivery_limit
+from rabbit_setup._routing.limits import interruption_risk
 from rabbit_setup._routing.router import Router
-
-_MOVABLE_DELIVERY_LIMIT = 10
 
 
 @dataclass(frozen=True)
@@ -62,17 +61,17 @@ class ParkingQueue:
         return delivery_limit(self.router, self.key)
 
     def require_safe_to_browse(self) -> None:
-        self._require_limit(math.inf, "looking at its messages")
+        if (limit := self.delivery_limit) is not None:
+            raise BrokerError(
+                f"{self} has a delivery limit of {limit}, so looking at its messages could drop some. "
+                f"Set its delivery-limit to {BROWSABLE_DELIVERY_LIMIT}."
+            )
 
     def require_safe_to_move(self) -> None:
-        """A move that is interrupted returns the messages in hand, which counts as one delivery."""
-        self._require_limit(_MOVABLE_DELIVERY_LIMIT, "an interrupted run")
-
-    def _require_limit(self, lowest: float, danger: str) -> None:
-        if (limit := self.delivery_limit) is not None and limit < lowest:
+        if risk := interruption_risk(self.delivery_limit, self.router.settings(self.key)):
             raise BrokerError(
-                f"{self} has a delivery limit of {limit}, so {danger} could drop some. "
-                f"Set its delivery-limit to {BROWSABLE_DELIVERY_LIMIT}."
+                f"{self} {risk}. Set its delivery-limit to {BROWSABLE_DELIVERY_LIMIT}, "
+                f"or add --allow {LOSES_MESSAGES}."
             )
 
 

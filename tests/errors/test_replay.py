@@ -10,6 +10,7 @@ import pytest
 from rabbit_setup._amqp.mover import move
 from tests.support.brokers import eventually
 from tests.support.commands import COMMAND
+from tests.support.ladders import LiveConsumer
 from tests.support.messaging import bodies, failed, numbered
 
 TOPOLOGY = """
@@ -211,7 +212,10 @@ def test_a_queue_that_one_interruption_could_empty_is_not_touched(broker, make_p
     project.send("dead", [("k", b"1", failed("a", "KeyError"))])
     result = project.cli("errors replay --queue graveyard")
     assert (result.code, "delivery limit of 0" in result.out) == (1, True)
-    assert bodies(project.take("graveyard")) == [b"1"]
+    assert ("--allow loses-messages" in result.out, project.ready("graveyard")) == (True, 1)
+
+    assert project.cli("errors replay --queue graveyard --allow loses-messages").code == 0
+    assert bodies(project.take("a")) == [b"1"]
 
 
 def test_a_work_queue_is_never_taken_for_its_dead_letters(broker, make_project):
@@ -244,16 +248,42 @@ def test_a_policy_for_every_queue_makes_work_queues_but_not_of_their_dead_letter
     assert (project.counts("work"), project.counts("graveyard")) == ((1, 0), (0, 0))
 
 
-def test_a_full_queue_stops_a_replay_and_nothing_is_lost(broker, make_project):
-    limit = "{x-max-length: 5, x-overflow: reject-publish}"
+@pytest.mark.parametrize(
+    "limit", ["x-max-length: 5, x-overflow: reject-publish", "x-max-length: 5", "x-max-length-bytes: 5"]
+)
+def test_a_queue_is_never_overfilled_and_its_consumers_set_the_pace(broker, make_project, limit):
     project = make_project(
-        broker, f"queues: {{thumbnails: {{type: classic, error_queue: true, arguments: {limit}}}}}"
+        broker, f"queues: {{thumbnails: {{type: classic, error_queue: true, arguments: {{{limit}}}}}}}"
     )
-    park(project, 20)
+    park(project, 40)
     result = project.cli("errors replay")
-    assert result.code == 3
-    assert "Replayed at least 5 of 20" in result.out
-    assert bodies(project.take("thumbnails")) + bodies(project.take("thumbnails.error")) == numbered(20)
+    assert (result.code, "Replayed at least 5 of 40" in result.out, "is full" in result.out) == (
+        3,
+        True,
+        True,
+    )
+    project.await_ready("thumbnails.error", 35)
+
+    with LiveConsumer(project, "thumbnails", pause=0.01) as consumer:
+        assert "Replayed 35 of 35" in project.cli("errors replay").out
+        eventually(lambda: len(consumer.bodies) == 40, timeout=10)
+    assert consumer.bodies == numbered(40)
+
+
+def test_nothing_is_replayed_to_where_it_would_expire_unseen(broker, make_project):
+    project = make_project(
+        broker, "queues: {graveyard: {type: classic}, work: {type: classic, arguments: {x-message-ttl: 1m}}}"
+    )
+    project.send("", [("graveyard", body, failed("work", "KeyError")) for body in numbered(3)])
+    assert project.cli("errors export --queue graveyard -o e.jsonl").code == 0
+
+    for source in ("--queue graveyard", "--from-file e.jsonl"):
+        result = project.cli(f"errors replay {source}")
+        assert (result.code, "its message-ttl could drop" in result.out) == (1, True), result.text
+    assert project.ready("work") == 0
+
+    assert project.cli("errors replay --queue graveyard --allow loses-messages").code == 0
+    assert bodies(project.take("work")) == numbered(3)
 
 
 def test_discard_asks_and_takes_only_what_it_showed(broker, make_project, monkeypatch):
