@@ -3,8 +3,10 @@
 A step is a write over HTTP, a delete over AMQP, or the first confirmed batch of messages.
 """
 
+import copy
 import multiprocessing.connection
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -17,6 +19,7 @@ from rabbit_setup._amqp import requests
 from rabbit_setup._management.client import ApiClient
 from rabbit_setup._transfers.carry import carrier
 from tests.support.commands import COMMAND
+from tests.support.proxy import Proxy
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__])
@@ -33,6 +36,24 @@ def applying(project, *flags):
             yield process
         finally:
             process.kill()
+
+
+def apply_until(project, request, *flags):
+    """Kill an apply just before it makes the request that this pattern finds in `METHOD /path`."""
+    process = None
+
+    def interfere(seen):
+        if re.search(request, f"{seen.command} {seen.path.partition('?')[0]}"):
+            process.kill()
+            return seen.drop()
+        return False
+
+    with Proxy(project.broker.node.http_port, interfere) as proxy:
+        through = copy.copy(project)
+        through.url = proxy.url
+        with applying(through, *flags) as process:
+            errors = process.communicate()[1]
+    assert process.returncode == -signal.SIGKILL, errors
 
 
 def die_after(steps):

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pika
 
@@ -93,6 +93,15 @@ class LiveConsumer(threading.Thread):
         self.stopping.set()
         self.join()
 
+    @contextmanager
+    def trying(self):
+        """As a `with` block, for a queue that may not be there yet."""
+        self.start()
+        try:
+            yield self
+        finally:
+            self.__exit__()
+
     def handle(self, channel, method, _, body):
         self.stopping.wait(self.pause)
         self.bodies.append(body)
@@ -107,6 +116,50 @@ class LiveConsumer(threading.Thread):
                 self.subscriptions += 1
                 while (channel.consumer_tags or self.is_deaf) and not self.stopping.is_set():
                     channel.connection.process_data_events(0.1)
+
+
+class TransactionalPublisher(LivePublisher):
+    """Commits each message `pause` seconds after it has published it."""
+
+    def __init__(self, project, exchange, routing_key, pause=0.02):
+        super().__init__(project, exchange, routing_key, pause)
+        self.parameters = pika.URLParameters(project.broker.amqp_url(project.vhost))
+        self.parameters.client_properties = {"connection_name": "ledger"}
+
+    def run(self):
+        number = 0
+        while not self.stopping.wait(0.1):
+            with (
+                suppress(pika.exceptions.AMQPError, OSError),
+                pika.BlockingConnection(self.parameters) as link,
+            ):
+                channel = link.channel()
+                channel.tx_select()
+                while not self.stopping.is_set():
+                    body = f"live-{(number := number + 1)}".encode()
+                    channel.basic_publish(*self.route, body, pika.BasicProperties(delivery_mode=2))
+                    self.stopping.wait(self.pause)
+                    channel.tx_commit()
+                    self.confirmed.append(body)
+
+
+class DispatchingConsumer(LiveConsumer):
+    """Knows the exchange `x` and the default one. It dies on a message that comes through any other."""
+
+    def handle(self, channel, method, properties, body):
+        if method.exchange not in ("x", ""):
+            raise OSError(f"no handler for {method.exchange}")
+        super().handle(channel, method, properties, body)
+
+
+class PollingConsumer(LiveConsumer):
+    def run(self):
+        while not self.stopping.wait(0.2):
+            with suppress(pika.exceptions.AMQPError, OSError), self.open_channel() as channel:
+                while not self.stopping.is_set():
+                    method, properties, body = channel.basic_get(self.queue)
+                    self.subscriptions = 1
+                    self.handle(channel, method, properties, body) if method else self.stopping.wait(0.1)
 
 
 def preload(project, exchange, routing_key, count):

@@ -76,7 +76,10 @@ def test_bindings_messages_attempts_and_rights_go_along_and_the_old_queue_goes_o
         "^(new|old)$",
     )
 
-    eventually(lambda: project.apply() and project.queue("old") is None, timeout=120)
+    flag = f"loses-messages=queue/{project.vhost}/old"
+    eventually(lambda: f"--allow {flag}" in project.apply().err)
+    assert "old" in everything(project)
+    eventually(lambda: project.apply(*allow(flag)) and project.queue("old") is None, timeout=120)
 
     assert {name.partition(".")[0] for name in everything(project)} == {"new"}
     plan = write("new").plan()
@@ -136,7 +139,8 @@ def test_a_celery_application_moves_to_a_new_queue_while_tasks_are_sent(project,
             with running([*CELERY_WORKER, "-Q", "tasks"], tmp_path / "new", BROKER_URL=url) as new:
                 queue[0] = "tasks"
                 after_more_tasks()
-                eventually(lambda: project.apply() and project.queue("celery") is None, timeout=120)
+                let_go = allow(f"loses-messages=queue/{project.vhost}/celery")
+                eventually(lambda: project.apply(*let_go) and project.queue("celery") is None, timeout=120)
                 stopping.set()
                 sending.result()
                 by_old = set((tmp_path / "old").read_bytes().splitlines())
@@ -146,9 +150,10 @@ def test_a_celery_application_moves_to_a_new_queue_while_tasks_are_sent(project,
 
 
 def finish_and_find(project, bodies):
+    allowed = ["moves-messages", f"loses-messages=queue/{project.vhost}/old"]
     with Broker(project.url, timeout=120) as broker:
         for _ in range(4):
-            broker.apply(broker.plan(load(project.path)), allow=["moves-messages"])
+            broker.apply(broker.plan(load(project.path)), allow=allowed)
             if not (plan := broker.plan(load(project.path))).cleanup:
                 break
     assert (plan.changes, plan.cleanup) == ((), ())
@@ -165,8 +170,14 @@ def with_backlog(project, count):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.soak)])
-def test_killed_at_each_write_of_the_rename_and_of_the_cleanup(broker, vhost, tmp_path, stride):
+@pytest.mark.parametrize(
+    "points",
+    [
+        pytest.param([99, 9, 4], id="some"),
+        pytest.param([99, *range(25, 0, -1)], id="all", marks=pytest.mark.soak),
+    ],
+)
+def test_killed_in_the_rename_and_in_the_cleanup(broker, vhost, tmp_path, points):
     def prepared(writes):
         (folder := tmp_path / str(writes)).mkdir()
         project = Project(folder, broker, f"{vhost}-{writes}")
@@ -184,15 +195,13 @@ def test_killed_at_each_write_of_the_rename_and_of_the_cleanup(broker, vhost, tm
         return codes
 
     with ThreadPoolExecutor(10) as pool:
-        trials = [
-            pool.submit(trial, *given) for given in [prepared(writes) for writes in range(20, 0, -stride)]
-        ]
+        trials = [pool.submit(trial, *given) for given in [prepared(writes) for writes in points]]
         renames, cleanups = zip(*(each.result() for each in trials), strict=True)
 
     assert set(renames) == set(cleanups) == {-9, 0}
 
 
-@pytest.mark.long
+@pytest.mark.soak
 def test_the_broker_is_killed_while_messages_are_carried(own_broker, vhost, tmp_path):
     project = Project(tmp_path, own_broker, vhost)
     bodies = with_backlog(project, 20_000)

@@ -39,15 +39,15 @@ def apply_with_library(url, path):
         assert broker.plan(load(path)).changes == ()
 
 
-def die_at_each_step(url, paths):
-    """The first file's apply dies after one step, the second's after two, and so on."""
+def die_at(url, paths, points):
+    """The apply of each file dies after its own number of steps."""
 
     def exit_code(path, steps):
         return doomed_apply(url, path, steps, allow=["moves-messages", "interrupts-publishers"])
 
     with ThreadPoolExecutor(len(paths)) as pool:
-        codes = list(pool.map(exit_code, paths, range(1, len(paths) + 1)))
-    assert set(codes) == {-9, 0}, f"every step must be a kill point, and the last run must finish: {codes}"
+        codes = list(pool.map(exit_code, paths, points))
+    assert set(codes) == {-9, 0}, f"some runs must be killed, and the last must finish: {codes}"
 
 
 def test_a_new_ttl_needs_consent_and_keeps_the_messages(each_project):
@@ -120,8 +120,15 @@ def test_classic_to_quorum_and_back_under_a_live_publisher(each_project):
 
 
 @pytest.mark.long
-def test_killed_at_each_step_and_rerun(each_project, tmp_path):
-    project, names = each_project, [f"q{n}" for n in range(24)]
+@pytest.mark.parametrize(
+    "points",
+    [
+        pytest.param([3, 12, 18, 24, 999], id="some"),
+        pytest.param([*range(1, 45), 999], id="all", marks=pytest.mark.soak),
+    ],
+)
+def test_killed_and_rerun(each_project, tmp_path, points):
+    project, names = each_project, [f"q{point}" for point in points]
     project.write(exchanges=FANOUT, queues={name: {**BOUND, "type": "classic"} for name in names}).apply()
     bodies = preload(project, "x", "k", 300)  # more than one batch of a hop
     paths = [tmp_path / f"{name}.yml" for name in names]
@@ -132,13 +139,13 @@ def test_killed_at_each_step_and_rerun(each_project, tmp_path):
                 path.write_text(
                     json.dumps({"vhosts": {project.vhost: {"queues": {name: {**BOUND, "type": queue_type}}}}})
                 )
-            die_at_each_step(project.url, paths)
+            die_at(project.url, paths, points)
 
             project.write(exchanges=FANOUT, queues={name: {**BOUND, "type": queue_type} for name in names})
             assert (
                 project.run("plan").out.count("A replacement is under way")
                 == len([name for name in leftovers(project) if name.endswith(".in")])
-                > 10
+                > 2
             )
             with ThreadPoolExecutor(len(paths)) as pool:
                 list(pool.map(lambda path: apply_with_library(project.url, path), paths))
@@ -273,7 +280,7 @@ def test_a_second_apply_cannot_move_the_same_queue(project):
         with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as first:
             try:
                 eventually(lambda: any(name.endswith(".lock") for name in project.names("queues")))
-                assert "Another apply is replacing" in project.refused(*MOVE)
+                assert "Another apply is moving" in project.refused(*MOVE)
             finally:
                 first.kill()
 
@@ -380,7 +387,7 @@ def test_an_exchange_gets_back_its_bindings_and_topic_permissions_even_if_killed
         path.write_text(json.dumps({"vhosts": {vhost: {"exchanges": {name: {"type": "topic"}}}}}))
     bindings = project.bindings()
 
-    die_at_each_step(project.url, paths)
+    die_at(project.url, paths, range(1, 11))
     project.write(exchanges={name: {"type": "topic"} for name in names}).apply(
         *allow("interrupts-publishers")
     )

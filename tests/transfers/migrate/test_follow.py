@@ -156,6 +156,7 @@ def test_a_kill_of_the_tool_at_each_step_loses_nothing(move):
 
 
 @pytest.mark.long
+@pytest.mark.soak
 def test_following_outlasts_a_kill_of_either_broker(between, own_old_broker, own_broker, vhost):
     move = between(own_old_broker, vhost, own_broker, vhost)
     old, new = move.old, move.new
