@@ -24,8 +24,14 @@ from rabbit_setup._routing.router import Router
 def with_marked_renames(declared: Declared, snapshot: Snapshot) -> dict[Key, Key]:
     """By old queue, the new one: what the files say, and what the broker remembers of earlier files."""
     renames = dict(declared.renames)
-    for old, new in {**snapshot.renamed, **snapshot.renaming}.items():
-        home = declared.renames.get(new, new)
+    marked = {**snapshot.renamed, **snapshot.renaming}
+    onward = {**marked, **declared.renames}
+    for old, home in marked.items():
+        # Its new queue may have been renamed since, and marks may form a circle.
+        for _ in onward:
+            if home in declared.resources or home not in onward:
+                break
+            home = onward[home]
         if old not in declared.resources and old not in renames and home in declared.resources:
             renames[old] = home
     return renames

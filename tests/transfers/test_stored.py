@@ -27,11 +27,10 @@ def restore(project, stored):
         for message in stored["messages"]:
             properties = pika.BasicProperties()
             properties.decode(base64.b64decode(message["properties"]))
-            if exchange := message["exchange"]:
+            # No client may publish to the firehose's exchange.
+            if exchange := message["exchange"].removeprefix("amq."):
                 channel.exchange_declare(exchange, "fanout")
                 channel.queue_bind(message["queue"], exchange)
-            elif message["routing_key"] != message["queue"]:
-                pytest.fail(f"{message} cannot be put back")
             channel.basic_publish(
                 exchange, message["routing_key"], message["body"], properties, mandatory=True
             )

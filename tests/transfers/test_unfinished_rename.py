@@ -50,12 +50,13 @@ def test_files_that_have_dropped_renamed_from_finish_it(project, bodies):
 
 def test_the_first_of_two_renames_is_not_forgotten(project, bodies):
     write(project, "b", renamed_from="a").apply(*MOVE)
+    project.publish("", "a", [b"early"])
     write(project, "c", renamed_from="b").apply(*MOVE)
     project.publish("", "a", [b"late"])
 
     write(project, "c").apply()
 
-    assert project.bodies("c") == [*bodies, b"late"]
+    assert sorted(project.bodies("c")) == sorted([*bodies, b"early", b"late"])
 
 
 @pytest.mark.usefixtures("bodies")
