@@ -62,7 +62,7 @@ def main(*counts):
     with throwaway() as (folder, node):
         broker = RealBroker(node, None)
         pause = longest_pause(Project(folder, broker, "pause"))
-        print(f"The longest pause of a consumer: {pause:.1f} s (target: 10 s)")
+        print(f"The longest pause of a consumer: {pause:.1f} s (target: 2 s)")
         costs = {}
         for count in map(int, counts or (1, 60, 100, 1000)):
             costs[count] = cost = cost_of(Project(folder, broker, f"v{count}"), count)

@@ -249,7 +249,12 @@ def test_a_policy_for_every_queue_makes_work_queues_but_not_of_their_dead_letter
 
 
 @pytest.mark.parametrize(
-    "limit", ["x-max-length: 5, x-overflow: reject-publish", "x-max-length: 5, x-overflow: drop-head", "x-max-length-bytes: 5, x-overflow: drop-head"]
+    "limit",
+    [
+        "x-max-length: 5, x-overflow: reject-publish",
+        "x-max-length: 5, x-overflow: drop-head",
+        "x-max-length-bytes: 5, x-overflow: drop-head",
+    ],
 )
 def test_a_queue_is_never_overfilled_and_its_consumers_set_the_pace(broker, make_project, limit):
     project = make_project(
