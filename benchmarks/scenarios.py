@@ -1,6 +1,6 @@
 """Change queues under load on real brokers, a scenario for each seed, and count what is lost or doubled.
 
-python benchmarks/scenarios.py [--seeds 0:200] [--at-once 10] [--on NAME]
+python benchmarks/scenarios.py [--seeds 0:200] [--at-once 10] [--on NAME] [--verbose]
 
 Each seed runs on one of the brokers below. To repeat one, give --seeds N:N+1. It exits 1 if any fails.
 """
@@ -30,7 +30,7 @@ BROKERS = {
 TURNS = ["4.2", "3.13"] * 3 + list(BROKERS)[2:]
 
 
-def run_seed(seed, name, nodes, folder):
+def run_seed(seed, name, nodes, folder, is_verbose):
     scenario, vhost = Scenario.of(seed), f"seed-{seed}."
     (folder := folder / str(seed)).mkdir()
     try:
@@ -41,7 +41,8 @@ def run_seed(seed, name, nodes, folder):
     counts = (
         f"sent {outcome.sent}, lost {outcome.lost}, doubled {outcome.doubled}, stranded {outcome.stranded}"
     )
-    failure = "" if outcome.is_sound else f" FAILED\n{scenario}{outcome.log}\n"
+    details = f"\n{scenario}{outcome.log}\n"
+    failure = f" FAILED{details}" if not outcome.is_sound else details if is_verbose else ""
     print(f"Seed {seed} on {name}, {scenario.change}: {counts}, exits {outcome.codes}{failure}", flush=True)
     return outcome
 
@@ -50,7 +51,7 @@ def kills(seed, nodes):
     return len(nodes) > 1 and Scenario.of(seed).fault == "dead node"
 
 
-def run_on(name, seeds, at_once):
+def run_on(name, seeds, at_once, is_verbose):
     """Those that kill a node run alone, after the others."""
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(Path(folder, "sandbox"))
@@ -58,7 +59,7 @@ def run_on(name, seeds, at_once):
             nodes = [RealBroker(node, sandbox) for node in sandbox.up(**BROKERS[name])]
 
             def run(seed):
-                return run_seed(seed, name, nodes, Path(folder))
+                return run_seed(seed, name, nodes, Path(folder), is_verbose)
 
             with ThreadPoolExecutor(at_once) as pool:
                 together = list(pool.map(run, [seed for seed in seeds if not kills(seed, nodes)]))
@@ -73,11 +74,12 @@ def main():
     parser.add_argument("--seeds", default="0:200", type=lambda text: range(*map(int, text.split(":"))))
     parser.add_argument("--at-once", default=10, type=int)
     parser.add_argument("--on", choices=BROKERS, help="Run them all on this broker.")
+    parser.add_argument("--verbose", action="store_true", help="Show the output of those that pass too.")
     given = parser.parse_args()
     results = {}
     for name in BROKERS:
         if seeds := [seed for seed in given.seeds if (given.on or TURNS[seed % len(TURNS)]) == name]:
-            results[name] = run_on(name, seeds, given.at_once)
+            results[name] = run_on(name, seeds, given.at_once, given.verbose)
     print("\n| Broker | Scenarios | Failed | Sent | Lost | Doubled |\n|---|--:|--:|--:|--:|--:|")
     for name, outcomes in results.items():
         failed = sum(not outcome.is_sound for outcome in outcomes)

@@ -180,7 +180,7 @@ class Trial:
         kinds = {"polling": PollingConsumer, "fail on copies": DispatchingConsumer}
         kind = kinds.get(scenario.consumers) or kinds.get(scenario.they) or LiveConsumer
         consumer = kind(project, queue, CONSUMER_PAUSES[scenario.consumers])
-        before = self._queue("before")
+        before = project.queue(queue)
 
         def setup(channel):
             if scenario.they == "return late" and (is_new or consumer.subscriptions):
