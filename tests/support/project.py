@@ -136,6 +136,18 @@ class Project:
         assert self.plan(*again)["changes"] == []
         return result
 
+    def apply_until_clean(self, *hazards):
+        """The old queue of a rename goes only in a later run, once the statistics show it idle."""
+        with rabbit_setup.Broker(self.url, timeout=120) as api:
+
+            def is_clean():
+                api.apply(api.plan(rabbit_setup.load(self.path)), allow=hazards)
+                plan = api.plan(rabbit_setup.load(self.path))
+                assert plan.changes == ()
+                return not plan.cleanup
+
+            eventually(is_clean, timeout=90, interval=1)
+
     def refused(self, *flags, name="apply"):
         """The command must exit 1 and leave the definitions as they were."""
         before = self.definitions()

@@ -150,13 +150,7 @@ def test_a_celery_application_moves_to_a_new_queue_while_tasks_are_sent(project,
 
 
 def finish_and_find(project, bodies):
-    allowed = ["moves-messages", f"loses-messages=queue/{project.vhost}/old"]
-    with Broker(project.url, timeout=120) as broker:
-        for _ in range(4):
-            broker.apply(broker.plan(load(project.path)), allow=allowed)
-            if not (plan := broker.plan(load(project.path))).cleanup:
-                break
-    assert (plan.changes, plan.cleanup) == ((), ())
+    project.apply_until_clean("moves-messages", f"loses-messages=queue/{project.vhost}/old")
     assert {name.partition(".")[0] for name in everything(project)} == {"new"}
     assert {*project.bodies("new"), *project.bodies("new.error")} >= set(bodies)
 
@@ -184,10 +178,10 @@ def test_killed_in_the_rename_and_in_the_cleanup(broker, vhost, tmp_path, points
         return writes, project, with_backlog(project, 20)
 
     def trial(writes, project, bodies):
-        codes = []
+        codes, allowed = [], [*ALL_HAZARDS, f"loses-messages=queue/{project.vhost}/old"]
         with LivePublisher(project, "amq.fanout", "k", pause=0.2) as publisher:
             for _ in range(2):  # where the first run finishes, or nearly, the second is the cleanup
-                codes.append(doomed_apply(project.url, project.path, writes, allow=ALL_HAZARDS, prune=True))
+                codes.append(doomed_apply(project.url, project.path, writes, allow=allowed, prune=True))
                 with Broker(project.url, timeout=120) as rerun:
                     rerun.apply(rerun.plan(load(project.path)), allow=["moves-messages"])
         finish_and_find(project, [*bodies, *publisher.confirmed])

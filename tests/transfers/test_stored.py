@@ -11,7 +11,6 @@ from pathlib import Path
 import pika
 import pytest
 
-from rabbit_setup import Broker, load
 from tests.support.project import Project
 
 STORED = sorted(Path(__file__).with_name("half_done").glob("*.json"))
@@ -44,14 +43,8 @@ def finish(project, path):
     stored = json.loads(path.read_text().replace("rabbit@NODE", project.broker.get("overview")["node"]))
     restore(project, stored)
     project.write(**stored["files"])
-    allowed = ["moves-messages", f"loses-messages=queue/{project.vhost}/old"]
-    with Broker(project.url, timeout=120) as broker:
-        for _ in range(4 if "rename" in path.name else 1):  # the old queue of a rename goes in a later run
-            broker.apply(broker.plan(load(project.path)), allow=allowed)
-            if not (plan := broker.plan(load(project.path))).cleanup:
-                break
+    project.apply_until_clean("moves-messages", f"loses-messages=queue/{project.vhost}/old")
 
-    assert (plan.changes, plan.cleanup) == ((), ()), path.name
     assert {name.partition(".")[0] for name in project.names("queues") | project.names("exchanges")} == {
         "q",
         "x",
