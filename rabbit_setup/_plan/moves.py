@@ -7,15 +7,17 @@ from rabbit_setup._model.clients import named
 from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, MOVES_MESSAGES, Hazard, Step
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import listed
+from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.version import Since
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Applications
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing import limits
-from rabbit_setup._routing.deaths import delivery_limit
+from rabbit_setup._routing.deaths import arrivals, dead_letter, delivery_limit, is_wait_queue
 from rabbit_setup._routing.drops import Drops
 from rabbit_setup._routing.policies import type_of
+from rabbit_setup._routing.reach import Reaches
+from rabbit_setup._routing.router import Router
 
 _CARRIED = Hazard(MOVES_MESSAGES, "messages are carried over; some may arrive twice or out of order")
 
@@ -34,6 +36,23 @@ def interruption_risk(transition: Transition, queue: Key) -> str | None:
 def is_caught(step: Step, applications: Applications) -> bool:
     """Whether a replacement can catch what is published to the queue by name."""
     return applications.why_no_catch.get(step.key.vhost, "") is None
+
+
+def _hurt_by_burst(router: Router, queue: Key) -> str | None:
+    """A wait queue is refilled at once.
+
+    This is a limit of a queue that then gets all its messages at once.
+    """
+    if queue not in router.resources or not is_wait_queue(router, queue):
+        return None
+    letters = filter(None, (dead_letter(router, queue, sent, "expired") for sent in arrivals(router, queue)))
+    for target in (target for letter in letters for target in router.trace(letter).queues):
+        drops = Drops.of(router.settings(target), type_of(router.resources[target]), router.version)
+        tries_again = drops.refuses_when_full and Reaches(router).keeps_dead_letters(queue)
+        keys = [*(() if tries_again else drops.by_amount), *(["message-ttl"] if drops.has_short_ttl else ())]
+        if keys and not is_wait_queue(router, target):
+            return f"the {listed(keys)} of {quoted(target.name)}"
+    return None
 
 
 @dataclass
@@ -69,6 +88,7 @@ class Move:
         if not step.renames:
             yield from self._of_consumers()
             yield from self._of_publishers() if must_delete_first(step) else ()
+            yield from self._of_dead_letters() if must_delete_first(step) else ()
 
     def notes(self) -> Iterator[str]:
         step, drops = self.step, self._drops[0]
@@ -166,6 +186,14 @@ class Move:
                 "RabbitMQ 3 loses what is published in a transaction that is open while the queue is swapped"
             )
             yield Hazard(LOSES_MESSAGES, f"{reason}, and none can be ruled out: {why}")
+
+    def _of_dead_letters(self) -> Iterator[Hazard]:
+        if self.held.is_proved_empty and self.held.publish_rate == 0:
+            return
+        # A roll-back refills it too.
+        sides = (self.transition.after, self.transition.before)
+        if found := next(filter(None, (_hurt_by_burst(side, self.step.key) for side in sides)), None):
+            yield Hazard(LOSES_MESSAGES, f"its messages then fall due together, and {found} may discard some")
 
     def _routes_early(self) -> bool:
         """A message in a transaction is routed when it is published, and delivered when that is committed."""

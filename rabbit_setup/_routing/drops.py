@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.version import Version
@@ -10,6 +11,8 @@ from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, limit_of_deliveri
 
 SHORTEST_TTL_SECONDS = 1
 """Below this, a message can expire between two looks at its queue."""
+_LONG_TTL_SECONDS = 3600
+"""No transfer delays a message by as much."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Drops:
             deliveries=None if keeps_dead else limit_of_deliveries(settings, queue_type, version),
         )
 
-    @property
+    @cached_property
     def by_time(self) -> list[str]:
         return [
             key
@@ -48,12 +51,12 @@ class Drops:
             if is_set
         ]
 
-    @property
+    @cached_property
     def by_amount(self) -> dict[str, int]:
         pairs = zip(limits.LENGTH_LIMITS, (self.length, self.size), strict=True)
         return {key: limit for key, limit in pairs if limit is not None}
 
-    @property
+    @cached_property
     def unattended(self) -> list[str]:
         """The settings that drop messages while nobody consumes."""
         return [*self.by_time, *(() if self.refuses_when_full else self.by_amount)]
@@ -61,6 +64,15 @@ class Drops:
     @property
     def is_possible(self) -> bool:
         return bool(self.by_time or self.by_amount) or self.deliveries is not None
+
+    @property
+    def pushes_out(self) -> bool:
+        """Whether a new message can cost an older one its place."""
+        return bool(self.by_amount) and not self.refuses_when_full
+
+    @property
+    def has_short_ttl(self) -> bool:
+        return self.ttl is not None and self.ttl < _LONG_TTL_SECONDS
 
     @property
     def is_too_quick(self) -> bool:

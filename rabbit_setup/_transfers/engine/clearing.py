@@ -39,20 +39,37 @@ def clear_and_swap(facts: Facts, old: Target, goal: Goal, permit: Permit, past: 
         return Do.TRACE
     if old.bindings or clearing.diverted_at is None:
         return Do.DIVERT
-    cut = clearing.diverted_at + IN_FLIGHT_SECONDS
+    cut = last_routed_arrival(clearing.diverted_at)
     if old.consumers and not facts.tap and now < cut:
         return Wait(cut - now, "for messages on their way, while its consumers go on")
     if not permit.can_catch:
         cut = max(cut, (clearing.tapped_at or clearing.diverted_at) + _LISTENING_SECONDS)
     if clearing.catching_since is not None:
         cut = max(cut, clearing.catching_since + BY_NAME_SECONDS)
-    # Whatever the tap holds must be out just before the delete, however long ago the proof was.
-    is_fresh = past.last is Do.FORWARD or not facts.tap
-    if clearing.clear_at is None or clearing.clear_at < cut or facts.awaits or not is_fresh:
+    if not is_proved_clear(facts, past, cut) or must_await_other(facts):
         return _empty(facts, old, past, cut)
     if reason := _why_no_room(facts, old, goal, permit, past):
         return GoBack(reason)
-    return Do.CATCH if permit.can_catch and clearing.catching_since is None else Do.SWAP
+    return catch_then_swap(permit, past)
+
+
+def last_routed_arrival(diverted_at: float) -> float:
+    return diverted_at + IN_FLIGHT_SECONDS
+
+
+def is_proved_clear(facts: Facts, past: History, cut: float) -> bool:
+    """Whether all that came before `cut` is out. What the tap holds must leave just before the delete."""
+    clear_at = past.clearing.clear_at
+    return clear_at is not None and clear_at >= cut and (past.last is Do.FORWARD or not facts.tap)
+
+
+def must_await_other(facts: Facts) -> bool:
+    """No catch sees a dead letter, so the queue that sends them must stand still during the swap."""
+    return facts.awaits is not None
+
+
+def catch_then_swap(permit: Permit, past: History) -> Do:
+    return Do.CATCH if permit.can_catch and past.clearing.catching_since is None else Do.SWAP
 
 
 def _empty(facts: Facts, old: Target, past: History, cut: float) -> Action:
@@ -85,8 +102,12 @@ def _why_not(facts: Facts, old: Target, goal: Goal, permit: Permit, past: Histor
         if past.has_seen_dead_letter and facts.fed_by:
             return f"{facts.fed_by} dead-letters to {name} by name. {accept}"
     limit = max(permit.patience, _PROOF_SECONDS) if old.in_hand_age else permit.patience + _LISTENING_SECONDS
-    if clearing.since is None or facts.now - clearing.since <= limit + IN_FLIGHT_SECONDS:
+    # The other queue may need a proof of its own.
+    limit += IN_FLIGHT_SECONDS + (_PROOF_SECONDS if facts.awaits else 0)
+    if clearing.since is None or facts.now - clearing.since <= limit:
         return None
+    if not facts.awaits and facts.now - clearing.awaited_at <= IN_FLIGHT_SECONDS:
+        return None  # the wait has only just ended
     if facts.awaits:
         return f"{name} had to wait for {facts.awaits}, which did not get that far."
     if old.in_hand is None:

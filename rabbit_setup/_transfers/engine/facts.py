@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from rabbit_setup._kinds import is_current
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._routing.drops import Drops
 
@@ -41,6 +42,11 @@ class Goal:
     """The consumers that an earlier run has cancelled."""
     is_polled: bool = False
     """A worker takes from it with basic.get, which no count of consumers shows."""
+
+    def is_met_by(self, target: "Target") -> bool:
+        """Whether the queue that stands is the one to fill, and not one to replace."""
+        queue = target.definition
+        return self.job != "replace" or queue is self.queue or is_current(self.queue, queue)
 
 
 @dataclass(frozen=True)

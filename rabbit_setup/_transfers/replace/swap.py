@@ -50,11 +50,14 @@ class Swap:
         tighter = self._context.plan.transition.tightened(
             self.step.key, self._context.policies.effective(self._wanted)
         )
-        # A run that was killed may have cancelled them, unless the old queue still stands.
+        # A run that was killed may have cancelled them, unless the old queue stands with consumers.
         stands = self._context.snapshot.resources[self.step.key]
-        cancelled = 0 if stands == self.was and not stands.is_absent else marker.consumers
+        held = self.step.counts
+        is_attended = not self._earlier or (held and held.takers)
+        cancelled = 0 if stands == self.was and not stands.is_absent and is_attended else marker.consumers
+        is_polled = marker.is_polled or bool(self._earlier and held and held.is_polled)
         wanted, was = (
-            replace(self._goal(queue), cancelled=cancelled, is_polled=marker.is_polled)
+            replace(self._goal(queue), cancelled=cancelled, is_polled=is_polled)
             for queue in (self._wanted, self.was)
         )
         goal = replace(wanted, tighter=tighter, back=None if self._wanted == self.was else was)

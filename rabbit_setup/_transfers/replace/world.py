@@ -66,7 +66,8 @@ class ReplaceWorld:
         """None if the queue is not as it was a moment ago."""
         seen, now, queue = self._seen, self._session.clock.now(), self._seen.queue
         is_wanted = queue is not None and is_current(goal.queue, queue)
-        if queue and is_wanted and seen.has_no_leader(queue):
+        # The old queue may hold messages, so it is never given up as leaderless.
+        if queue and queue != self._marker.was and seen.has_no_leader(queue):
             return Facts(now, target=Target(queue, has_no_leader=True))
         if queue and queue.facts["exclusive"]:
             return Facts(now, target=Target(queue))

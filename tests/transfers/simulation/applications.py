@@ -4,6 +4,7 @@ from tests.transfers.simulation.broker import KEYS, Hand, Message
 
 _PAUSES = {"steady": 0.8, "rare": 9}
 _WORK_SECONDS = {"quick": 0.01, "slow": 0.25, "polling": 0.05}
+_STALL_SECONDS = 10
 _AWAY_SECONDS = {"late": 7, "too late": 25}
 
 
@@ -94,7 +95,10 @@ class Worker:
 
     def _begin(self, hand):
         fails = hand.held[0].way == "copy" and self.habit in ("crashes on copies", "requeues copies")
-        self.broker.after(0.3 if fails else _WORK_SECONDS[self.kind], self._finish, hand, fails)
+        seconds = 0.3 if fails else _WORK_SECONDS[self.kind]
+        if hand.held[0].way == "copy" and self.habit == "stalls on copies":
+            seconds, self.habit = _STALL_SECONDS, "prompt"
+        self.broker.after(seconds, self._finish, hand, fails)
 
     def _finish(self, hand, fails):
         if hand is not self.hand:

@@ -38,8 +38,12 @@ class Run:
 
     def __init__(self, simulation, fault):
         self.scenario, self.broker = simulation.scenario, simulation.broker
-        self.workers, self._publisher, self._shapes = simulation.workers, simulation.publisher, simulation.shapes
-        self.has_counters = self.scenario.statistics != "absent"
+        self.workers, self._publisher, self._shapes = (
+            simulation.workers,
+            simulation.publisher,
+            simulation.shapes,
+        )
+        self.has_counters = self.broker.statistics != "absent"
         self.may_lose = False
         self.transfers, self._ends, self._names = {}, {}, []
         self._fault, self._steps, self._turns = fault, Counter(), 0
@@ -94,7 +98,9 @@ class Run:
         return None if is_still else "feeder"
 
     def unordered_feeder(self, name):
-        return "feeder" if name == "q" and self.scenario.way == "dead letter" and len(self._names) < 2 else None
+        return (
+            "feeder" if name == "q" and self.scenario.way == "dead letter" and len(self._names) < 2 else None
+        )
 
     # The commands. Each returns how it ended: done, paused, rolled back, stuck or killed.
 
@@ -122,12 +128,13 @@ class Run:
         held, queue = self._counts(new.name), self.broker.queues.get(new.name)
         is_polled = bool(held.is_polled or (held.unacknowledged and not held.consumers))
         mark = self.broker.marks.get(new.name) or Mark(old, held.consumers or is_polled, is_polled)
-        cancelled = 0 if queue and old == mark.was else mark.consumers
-        common = {"cancelled": cancelled, "is_polled": mark.is_polled}
+        is_undisturbed = queue and old == mark.was and (new.name not in self.broker.marks or held.takers)
+        cancelled = 0 if is_undisturbed else mark.consumers
+        common = {"cancelled": cancelled, "is_polled": mark.is_polled or held.is_polled}
         back = None if new == mark.was else replace(self._goal("replace", mark.was), **common)
         goal = replace(self._goal("replace", new, old, mark.was), back=back, **common)
         can_catch = self.scenario.can_catch
-        permit = Permit(self.may_lose, self.scenario.consumers != "none", can_catch, PATIENCE)
+        permit = Permit(self.may_lose, bool(self.workers), can_catch, PATIENCE)
         return ReplaceWorld(self, new.name, mark, can_catch=can_catch), goal, permit
 
     def carry(self, sources, target):
@@ -152,7 +159,9 @@ class Run:
 
     def _plan(self, standing, wanted):
         counts = {shape.name: self._counts(shape.name) for shape in standing}
-        self.may_lose |= reports_loss(self.scenario, standing, wanted, counts, self.broker.marks)
+        self.may_lose |= reports_loss(
+            self.scenario, self.has_counters, standing, wanted, counts, self.broker.marks
+        )
         self.broker.say("PLAN:", wanted, "may lose" if self.may_lose else "loses nothing")
 
     def _counts(self, name):
@@ -174,9 +183,11 @@ class Run:
         )
 
     def _perform(self, jobs):
-        self.transfers = {name: Transfer(world, self, goal, permit) for name, (world, goal, permit) in jobs.items()}
+        self.transfers = {
+            name: Transfer(world, self, goal, permit) for name, (world, goal, permit) in jobs.items()
+        }
         self._ends = {}
-        for name, transfer in self.transfers.items():
+        for transfer in self.transfers.values():
             transfer.past.declared_at = self.now() if transfer.goal.job == "rename" else None
         try:
             self._take_turns()

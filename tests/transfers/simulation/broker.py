@@ -22,6 +22,7 @@ class Message:
     """How it came to its queue: by `exchange`, by `name`, as a `dead letter`, or as our `copy`."""
     queued_at: float = 0
     returns: int = 0
+    found_consumer: bool = False
 
     def coming_as(self, way):
         return Message(self.number, self.size, way)
@@ -104,6 +105,7 @@ class Queue:
         if not self.answers or (refuses and self._excess(message)):
             return False
         message.queued_at = self.received_at = self.broker.now
+        message.found_consumer = any(hand.worker for hand in self.hands)
         self.ready.append(message)
         self.dispatch()
         if self.ready and "x-message-ttl" in self.arguments:
@@ -156,7 +158,8 @@ class Queue:
             if target and (target.put(message.coming_as("dead letter")) or target.is_down):
                 target.ready.extend([message.coming_as("dead letter")] * target.is_down)
                 return
-            self.broker.drop(message.coming_as("dead letter"), "refused" if target else "absent", name)
+            why = "absent" if not target else "crash" if target.has_no_leader else "refused"
+            self.broker.drop(message.coming_as("dead letter"), why, name)
         else:
             self.broker.drop(message, cause, self.name)
 
@@ -267,7 +270,9 @@ class Broker:
 
     def publish(self, message, key, flight, *, is_transaction=False):
         """It is routed now, and arrives after its flight."""
-        self.after(flight, self._arrive, message, [self.queues[n] for n in self.bindings[key]], is_transaction)
+        self.after(
+            flight, self._arrive, message, [self.queues[n] for n in self.bindings[key]], is_transaction
+        )
 
     def publish_by_name(self, message, name, flight):
         queue = self.queues.get(name)

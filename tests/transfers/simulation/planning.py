@@ -35,7 +35,7 @@ def _applications(way, has_counters, can_catch):
     )
 
 
-def reports_loss(scenario, standing, wanted, counts, markers):
+def reports_loss(scenario, has_counters, standing, wanted, counts, markers):
     """`standing` and `wanted` are shapes, with the work queue first. `counts` and `markers` go by name."""
     snapshot = broker_like(_files(standing))
     replacements = {
@@ -50,6 +50,6 @@ def reports_loss(scenario, standing, wanted, counts, markers):
         _files(wanted, old if old != new else None),
         counts,
         prune=False,
-        applications=_applications(way, scenario.statistics != "absent", scenario.can_catch),
+        applications=_applications(way, has_counters, scenario.can_catch),
     )
     return any(hazard.name == LOSES_MESSAGES for step in plan.steps for hazard in step.hazards)

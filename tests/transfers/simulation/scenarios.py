@@ -17,7 +17,16 @@ LIMITS = {
     "expiry": {"x-expires": 15000},
     "deliveries": {"x-delivery-limit": 12},
 }
-_HABITS = ["late", "too late", "never", "silent", "crashes on copies", "requeues copies", "declares the old"]
+_HABITS = [
+    "late",
+    "too late",
+    "never",
+    "silent",
+    "crashes on copies",
+    "requeues copies",
+    "stalls on copies",
+    "declares the old",
+]
 _WAITING = {"x-message-ttl": 1500, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
 
 
@@ -73,13 +82,17 @@ def pick(seed):
     change = one_of(["replace"] * 5 + ["rename"] * 2 + ["migrate"])
     consumers = one_of(["none", "quick", "quick", "slow", "polling", "single active"])
     limit = one_of(["nothing", *LIMITS])
-    before, after = one_of([(limit, limit), ("nothing", limit), (limit, "nothing"), (one_of([*LIMITS]), limit)])
+    before, after = one_of(
+        [(limit, limit), ("nothing", limit), (limit, "nothing"), (one_of([*LIMITS]), limit)]
+    )
     if consumers == "none" and before == "expiry":
         before = "nothing"  # it would be gone
 
     def shape(name, limit, edition):
         queue_type = "quorum" if limit == "deliveries" else one_of(["classic", "quorum"])
-        return Shape("q" if change == "replace" else name, queue_type, limit, edition, consumers == "single active")
+        return Shape(
+            "q" if change == "replace" else name, queue_type, limit, edition, consumers == "single active"
+        )
 
     ways = ["exchange"] * 4 + ["name"] * 2 + ["transaction"] + ["dead letter"] * (change == "replace")
     return Scenario(
@@ -98,7 +111,9 @@ def pick(seed):
         can_catch=random.random() < 0.85,
         version=one_of([3, 4, 4]),
         statistics=one_of(["fresh", "fresh", "late", "late", "late", "absent"]),
-        fault=one_of(["none"] * 3 + ["kill", "kill", "crash", "refused write", "refused queue", "dead node"]),
-        fault_at=random.randint(1, 28 if change == "replace" else 8),
+        fault=one_of(
+            ["none"] * 5 + ["kill", "kill", "crash", "crash", "refused write", "refused queue", "dead node"]
+        ),
+        fault_at=random.randint(1, 40 if change == "replace" else 10),
         then=one_of(["same", "same", "old", "further"]),
     )

@@ -3,20 +3,18 @@
 from collections import Counter
 from random import Random
 
-from rabbit_setup._routing.limits import tightened
 from tests.transfers.simulation.applications import Publisher, Worker
-from tests.transfers.simulation.applying import Run, settings
+from tests.transfers.simulation.applying import Run
 from tests.transfers.simulation.broker import KEYS, Broker
+from tests.transfers.simulation.losses import check_losses
 from tests.transfers.simulation.scenarios import Shape, definition, pick
 
 _FEEDERS = [Shape("feeder", "classic", "waiting", edition) for edition in (1, 2)]
+_AFTERMATH_SECONDS = 17
+"""Long enough for each limit to bite, if a run has left it unattended."""
 _MOST_DOUBLED = 4
 _LONGEST_PAUSE = 2
 _DEPLOY_SECONDS = {"late": 2, "too late": 8, "never": None}
-
-
-class LossError(AssertionError):
-    pass
 
 
 def simulate(seed, scenario=None):
@@ -37,7 +35,7 @@ class Story:
         self.shapes = [scenario.old, scenario.new, scenario.further, *_FEEDERS]
         self.has_feeder = scenario.way == "dead letter"
         self.workers, self.outcomes, self.may_lose = [], [], False
-        self._applied, self._spans = [scenario.old], []
+        self.applied, self.spans = [scenario.old], []
         name = "feeder" if self.has_feeder else "q"
         self.publisher = Publisher(self.broker, random, scenario.way, scenario.pace, name)
 
@@ -53,10 +51,11 @@ class Story:
             broker.pass_time(self.random.uniform(2, 6))
             self._deploy(files := self._next_files())
             outcome = self._apply(files)
-        self.publisher.is_running = False
         if outcome == "rolled back":
             files = next(s for s in self.shapes if definition(s) is broker.queues["q"].definition)
-        self._check_losses()
+        broker.pass_time(_AFTERMATH_SECONDS)
+        self.publisher.is_running = False
+        check_losses(self)
         self._recover(files, is_finished=outcome in ("done", "rolled back"))
 
     def _set_up(self):
@@ -65,7 +64,7 @@ class Story:
         if self.has_feeder:
             broker.declare("feeder", definition(_FEEDERS[0]))
         for queue in broker.queues.values():
-            queue.born_at = 0
+            queue.born_at = 0  # long ago
         queue = broker.queues["q"]
         for key in KEYS:
             broker.bind(key, "q")
@@ -98,26 +97,34 @@ class Story:
 
     def _apply(self, shape, fault="none"):
         scenario, broker, run, began = self.scenario, self.broker, Run(self, fault), self.broker.now
-        self._applied.append(shape)
+        self.applied.append(shape)
         if scenario.change == "replace":
             feeder = _FEEDERS[scenario.replaces_feeder and shape != scenario.old]
             outcome = run.replace((shape, *[feeder] * self.has_feeder))
         else:
-            for name in [name for name, queue in broker.queues.items() if queue.has_no_leader]:
-                broker.delete(name)  # as its operator must
-            others = [s for s in dict.fromkeys(self._applied) if s != shape and s.name in broker.queues]
+            self._delete_leaderless()
+            others = [s for s in dict.fromkeys(self.applied) if s != shape and s.name in broker.queues]
             outcome = run.carry(others, shape)
         broker.say("OUTCOME:", outcome)
         self.may_lose |= run.may_lose
         self.outcomes.append(outcome)
-        self._spans.append((began, broker.now))
+        self.spans.append((began, broker.now))
         if not self.may_lose:
             self._check_state(outcome, shape, run)
         return outcome
 
+    def _delete_leaderless(self):
+        """As an operator must, where apply cannot tell that the queue holds nothing."""
+        for name in [name for name, queue in self.broker.queues.items() if queue.has_no_leader]:
+            self.broker.delete(name)
+
     def _recover(self, shape, *, is_finished):
-        """With workers that work, a last run must deliver all that is left."""
+        """With workers that work, and with statistics, a last run must deliver all that is left."""
         broker = self.broker
+        broker.statistics = "fresh" if broker.statistics == "absent" else broker.statistics
+        self._delete_leaderless()
+        if self.scenario.change != "replace":
+            broker.declare(shape.name, definition(shape))
         for worker in self.workers:
             worker.habit, worker.declares, worker.binds = "prompt", None, False
             worker.start()
@@ -125,20 +132,15 @@ class Story:
             self._hire(shape.name, "quick").start()
         broker.pass_time(11)
         if self.scenario.change != "replace" or not is_finished:
-            broker.statistics = "fresh" if broker.statistics == "absent" else broker.statistics
-            self.scenario = type(self.scenario)(**{**vars(self.scenario), "statistics": broker.statistics})
-            self.is_recovering = True
             outcome = self._apply(shape)
             assert outcome in ("done", "rolled back"), f"The last run ended as {outcome}."
-        for _ in range(60):
+        for _ in range(200):
             if not any(queue.messages for queue in broker.queues.values()):
                 break
             broker.pass_time(1)
         else:
             raise AssertionError("Messages are left that no worker gets.")
-        self._check_losses()
-
-    is_recovering = False
+        check_losses(self)
 
     # The checks.
 
@@ -156,7 +158,9 @@ class Story:
     def _check_smoothness(self, began):
         """For a replacement that nothing has disturbed."""
         scenario, broker = self.scenario, self.broker
-        is_plain = scenario.habit == "prompt" and not scenario.old.has_one_active and not scenario.workers_bind
+        is_plain = (
+            scenario.habit == "prompt" and not scenario.old.has_one_active and not scenario.workers_bind
+        )
         if scenario.change != "replace" or not is_plain:
             return
         if scenario.way == "name":
@@ -167,40 +171,8 @@ class Story:
         if is_prompt and scenario.way == "exchange" and not self.may_lose:
             diverted = next(time for time, what in broker.log if str(what[-1]) == "Do.DIVERT")
             given = [time for time, what in broker.log if str(what[-1]).startswith("Carry")]
-            first = min((t for worker in self.workers for t in worker.got_at if given and t >= given[0]), default=0)
+            first = min(
+                (t for worker in self.workers for t in worker.got_at if given and t >= given[0]), default=0
+            )
             if scenario.pace == "steady" and given and given[0] - began < 60:
                 assert first - diverted <= _LONGEST_PAUSE, f"The pause was {first - diverted:.1f} s."
-
-    def _check_losses(self):
-        broker = self.broker
-        present = {message.number for queue in broker.queues.values() for message in queue.messages}
-        missing = broker.confirmed - present - set(broker.handled)
-        last_drops = {drop.message.number: drop for drop in broker.drops}
-        assert missing <= last_drops.keys(), "The model has mislaid a message."
-        ours = [last_drops[number] for number in sorted(missing) if not self._is_excused(last_drops[number])]
-        if ours and not self.may_lose:
-            raise LossError(f"Lost by {ours[0].cause}: {[drop.message.number for drop in ours]}")
-
-    def _is_excused(self, drop):
-        """The only losses that are not counted as ours."""
-        scenario, came_by_name = self.scenario, drop.message.way in ("name", "dead letter")
-        # 1. The queue never had a consumer, and the setting is no tighter than it was.
-        if scenario.consumers == "none" and self._was_in_force(drop):
-            return True
-        # 2. The broker crashes, and loses what a young quorum queue has just been sent by name.
-        if drop.cause == "crash" and came_by_name:
-            return True
-        # 3. Between an unfinished run and the next, nobody can guard a queue from what is sent by name.
-        is_between = any(
-            outcome in ("killed", "stuck") and ended - 0.1 <= drop.time <= next_began + 0.1
-            for outcome, (_, ended), (next_began, _) in zip(
-                self.outcomes, self._spans, [*self._spans[1:], (float("inf"), 0)], strict=True
-            )
-        )
-        is_caught = drop.cause in ("absent", "deleted") and drop.message.way == "name"
-        return is_between and scenario.way in ("name", "dead letter") and not is_caught
-
-    def _was_in_force(self, drop):
-        old, cause = settings(self.scenario.old), drop.cause.replace("refused", "max-length")
-        shapes = [shape for shape in self._applied if shape.name == drop.queue and cause in settings(shape)]
-        return bool(shapes) and not any(cause in tightened(old, settings(shape)) for shape in shapes)

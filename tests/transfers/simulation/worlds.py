@@ -13,6 +13,7 @@ from rabbit_setup._transfers.engine.facts import (
     Target,
 )
 from tests.transfers.simulation.broker import Hand
+from tests.transfers.simulation.scenarios import definition
 
 
 class KilledError(Exception):
@@ -75,7 +76,7 @@ class _World:
         self.run, self.broker, self.step = run, run.broker, run.step
 
     def act(self, action, goal):
-        self.broker.say(goal.name, action)
+        self.broker.say(goal.name, "bound" if self.broker.keys_of(goal.name) else "unbound", action)
         self.step(action)
         result = self._carry(action) if isinstance(action, Carry) else self._do(action, goal)
         return True if result is None else result
@@ -102,7 +103,6 @@ class ReplaceWorld(_World):
         self.out = _Carrier(self, name)
         self.back = {source: _Carrier(self, source) for source in holding_queues(name)}
         self.tapped, self.old_in_tap, self.waiting = Tapped(), set(), {}
-        self.may_lack_leader = name in self.broker.marks
 
     def close(self):
         for holder in (self.out, *self.back.values()):
@@ -120,7 +120,8 @@ class ReplaceWorld(_World):
             return Facts(broker.now, self.recorded)
         queue, sources = broker.queues.get(name), [s for s in self.back if s in broker.queues]
         is_wanted = queue is not None and queue.definition is goal.queue
-        if queue and queue.has_no_leader and not (broker.keys_of(name) or self.marker.is_sealed):
+        is_unused = not (broker.keys_of(name) or self.marker.is_sealed)
+        if queue and queue.has_no_leader and is_unused and queue.definition != definition(self.marker.was):
             return Facts(broker.now, target=Target(queue.definition, has_no_leader=True))
         if not all(broker.queues[each].answers for each in (*sources, *[name] * bool(queue))):
             return Facts(broker.now, fault="A queue does not answer.")
@@ -254,9 +255,13 @@ class ReplaceWorld(_World):
         for source, waiting in self.waiting.items():
             if most := min(waiting, order.most - total.messages):
                 room = None if order.most_bytes is None else order.most_bytes - total.size
-                part = self.back[source].carry(Carry(most, room, order.lends), self.broker.queues.get(self.name))
+                part = self.back[source].carry(
+                    Carry(most, room, order.lends), self.broker.queues.get(self.name)
+                )
                 largest = max(total.largest, part.largest)
-                total = Carried(total.messages + part.messages, total.size + part.size, largest, part.is_cut_short)
+                total = Carried(
+                    total.messages + part.messages, total.size + part.size, largest, part.is_cut_short
+                )
                 if part.messages < most:
                     break
         return total

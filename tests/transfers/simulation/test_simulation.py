@@ -1,0 +1,109 @@
+"""The real engine and the real plan, against a model of a broker.
+
+benchmarks/simulation.py runs more seeds.
+"""
+
+from collections import Counter
+
+import pytest
+
+from rabbit_setup._transfers.engine.actions import Do
+from tests.transfers.simulation.losses import LossError
+from tests.transfers.simulation.scenarios import pick
+from tests.transfers.simulation.story import simulate
+
+_SEEDS = 250
+_ENGINE = "rabbit_setup._transfers.engine"
+
+
+@pytest.mark.parametrize("first", range(0, 2500, _SEEDS))
+def test_nothing_is_lost(first):
+    stories = map(simulate, range(first, first + _SEEDS))
+    outcomes = Counter(story.outcomes[0] for story in stories if not story.may_lose)
+
+    # Neither a hazard on every plan nor giving up at once may pass for safety.
+    assert outcomes.total() > 0.75 * _SEEDS
+    assert outcomes["done"] > 0.2 * _SEEDS
+    assert set(outcomes) == {"done", "paused", "rolled back", "stuck", "killed"}
+
+
+def test_a_change_that_nothing_hinders_is_done():
+    def is_easy(each):
+        is_healthy = (each.fault, each.habit) == ("none", "prompt") and each.statistics != "absent"
+        return is_healthy and each.consumers in ("quick", "slow") and each.way in ("exchange", "transaction")
+
+    outcomes = {seed: simulate(seed).outcomes[0] for seed in range(2500, 5000) if is_easy(pick(seed))}
+
+    assert len(outcomes) > 50
+    assert {seed: outcome for seed, outcome in outcomes.items() if outcome != "done"} == {}
+
+
+def always(value):
+    return lambda *_, **__: value
+
+
+# Each rule, what takes its place, and a seed that then finds a loss. If it no longer does, later ones are
+# tried.
+_RULES = [
+    ("decision.NEW_QUEUE_SECONDS", 0, 208),
+    ("decision.seconds_until_known", always(0), 8),
+    ("clearing.last_routed_arrival", lambda diverted_at: diverted_at, 13),
+    ("clearing.is_proved_clear", always(True), 1),
+    ("clearing.must_await_other", always(False), 3488),
+    ("clearing.catch_then_swap", always(Do.SWAP), 8),
+    ("clearing.BY_NAME_SECONDS", 0, 15),
+    ("decision.catch_then_swap", always(Do.SWAP), 1884),
+    ("phases.last_idle", lambda now, old: now if old.in_hand == old.ready == 0 else None, 10),
+    ("phases.is_near_expiry", always(False), 1149),
+    ("phases.may_overflow", always(False), 2256),
+    ("safety.seconds_until_durable", always(0), 793),
+    ("safety.threats", always([]), 17),
+    ("safety.must_await_return", always(False), 1693),
+    ("safety.must_guard", always(False), 619),
+    ("safety.is_timed", always(False), 12),
+    ("safety.may_have_bindings", always(True), 1099),
+    ("safety.needs_trial", always(False), 10),
+    ("safety.may_have_originals", always(True), 10),
+    ("safety.do_copies_fail", always(False), 0),
+    ("safety.is_blind_to_failures", always(False), 955),
+    ("safety.seconds_in_flight", always(0), 18),
+    ("room.within_length", lambda turn: turn.facts.waiting, 55),
+    ("room.within_bytes", always(None), 139),
+    ("handover.has_caught_up", always(True), 1357),
+    ("Move._of_publishers", always(()), 5),
+    ("Move._of_dead_letters", always(()), 989),
+]
+
+
+def take_out(monkeypatch, rule, stand_in):
+    home = "rabbit_setup._plan.moves" if rule.startswith("Move.") else _ENGINE
+    monkeypatch.setattr(f"{home}.{rule}", stand_in)
+
+
+def first_loss(seeds):
+    for seed in seeds:
+        try:
+            simulate(seed)
+        except LossError:
+            return seed
+        except AssertionError:
+            continue
+    return None
+
+
+@pytest.mark.parametrize(("rule", "stand_in", "seed"), _RULES, ids=[rule for rule, *_ in _RULES])
+def test_without_a_rule_a_loss_is_found(monkeypatch, rule, stand_in, seed):
+    take_out(monkeypatch, rule, stand_in)
+    found = first_loss(range(seed, seed + 10_000))
+    monkeypatch.undo()
+
+    assert found is not None
+    simulate(found)
+
+
+def test_a_failure_tells_its_seed_and_its_steps(monkeypatch):
+    take_out(monkeypatch, "clearing.is_proved_clear", always(True))
+    seed = first_loss(range(100))
+
+    with pytest.raises(LossError, match=rf"(?s)Seed {seed}: Lost by .*Scenario\(.*Do\.SWAP.*drops"):
+        simulate(seed)
