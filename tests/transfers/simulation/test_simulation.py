@@ -64,7 +64,7 @@ _RULES = [
     ("safety.may_have_bindings", always(True), 1099),
     ("safety.needs_trial", always(False), 10),
     ("safety.may_have_originals", always(True), 10),
-    ("safety.do_copies_fail", always(False), 0),
+    ("trial.Trial.shows_failure", always(False), 0),
     ("safety.is_blind_to_failures", always(False), 955),
     ("safety.seconds_in_flight", always(0), 18),
     ("room.within_length", lambda turn: turn.facts.waiting, 55),
