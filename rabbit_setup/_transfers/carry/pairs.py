@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rabbit_setup._generated.ladder import delays_of, recognise
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._model.names import LadderNames, parse_wait_queue
-from rabbit_setup._model.resource import Key
+from rabbit_setup._model.resource import Attributes, Key
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import limits
@@ -59,8 +59,8 @@ class QueuePair(Passage):
     """A queue and its like, under another name or on another broker."""
 
     goal: Goal
-    has_one_active_consumer: bool
-    """The source. Ours would wait in line behind it, or on RabbitMQ 4 take its place."""
+    is_left_to_consumers: bool
+    """The source's messages are not carried while it has consumers."""
     delivery_limit: int | None
     """The source's."""
     interruption_risk: str | None
@@ -88,13 +88,18 @@ def pairs_between(old: BrokerView, source: Key, new: BrokerView, target: Key) ->
                 goal=Goal(
                     "carry", quoted(end.name), queue, Drops.of(settings, type_of(queue), new.version), tighter
                 ),
-                has_one_active_consumer=bool(old.settings(start).get("single-active-consumer")),
+                is_left_to_consumers=is_left_to_consumers(old.settings(start)),
                 delivery_limit=delivery_limit(old, start),
                 interruption_risk=risk and f"The old {quoted(start.name)} {risk}.",
                 obstacle=_obstacle(old, start, new, end, ways_in),
             )
             pairs.append(pair)
     return pairs
+
+
+def is_left_to_consumers(settings: Attributes) -> bool:
+    """We would wait in line behind a single active one. Under a TTL, an original could expire on trial."""
+    return bool(settings.get("single-active-consumer")) or "message-ttl" in settings
 
 
 def _pairs(

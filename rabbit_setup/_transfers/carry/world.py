@@ -38,7 +38,7 @@ class PairWorld:
         self.pair = pair
         self.hand_backs = HandBacks()
         self.left_to_consumer = 0
-        """The messages that only the source's single active consumer can take."""
+        """The messages that we leave to the source's own consumers."""
         self._from, self._to, self._new = old.amqp(pair.source.vhost), new.amqp(pair.target.vhost), new
         label = f"Moving {quoted(pair.source.name)}"
         self.carrier = Carrier(self._from, pair.source.name, lambda done, total: progress(label, done, total))
@@ -75,7 +75,7 @@ class PairWorld:
         # A quorum queue counts us among its consumers while we hold its messages.
         consumers = self._old_consumers if carrier.tap else consumers
         self._old_consumers = consumers
-        self.left_to_consumer = ready if consumers and pair.has_one_active_consumer else 0
+        self.left_to_consumer = ready if consumers and pair.is_left_to_consumers else 0
         try:
             target = Target(goal.queue, *sure_counts(self._to, pair.target.name))
         except NoSuchObjectError:

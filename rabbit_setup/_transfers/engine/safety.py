@@ -23,6 +23,8 @@ def threats(turn: Turn) -> list[str]:
         return drops.unattended
     if not (facts.waiting or facts.bindings_elsewhere):
         return []
+    if facts.bindings_elsewhere and "expires" in turn.goal.tighter and not turn.is_replacement:
+        return ["expires"]  # it would vanish with the only bindings
     our_doing = drops.unattended if turn.expects_consumers else turn.goal.tighter
     total = facts.waiting + turn.target.ready
     return drops.threats(our_doing, total, _bytes_to_hold(turn, total), is_receiving=_may_receive(turn))

@@ -27,6 +27,7 @@ class Carrying:
         self.given_up: set[Key] = set()
         """The sources for which another try could lose messages."""
         self._old, self._new, self._progress = old, new, progress
+        self._started = new.clock.now()
         self._under_way: dict[Key, tuple[PairWorld, Transfer]] = {}
         self._moved: Counter[Key] = Counter()
         self._hand_backs: dict[Key, HandBacks] = defaultdict(HandBacks)
@@ -66,6 +67,8 @@ class Carrying:
                 world, self._new.clock, pair.goal, Permit(self.may_lose, patience=_PATIENCE_SECONDS)
             )
             transfer.past.serving.are_copies_handled = pair.target in self._proven
+            # The target may have been declared just before this run.
+            transfer.past.declared_at = self._started
             self._under_way[pair.source] = world, transfer
             self._ways_in.add(pair.target)
         world, transfer = self._under_way[pair.source]
@@ -76,7 +79,10 @@ class Carrying:
                 self.given_up.add(pair.source)
             self._end(pair.source)
             if result.state == "done" and world.left_to_consumer:
-                return End("paused", "It has a single active consumer, which must leave first.")
+                return End(
+                    "paused",
+                    "It has a TTL or a single active consumer, so it is moved once its consumers have left.",
+                )
         return result
 
     def drop(self) -> None:

@@ -92,7 +92,7 @@ class Handover:
             self._note_left(pair, end)
         elif world.left_to_consumer:
             name = quoted(pair.source.name)
-            self.journal.notes.append(f"Messages stay in {name} for its single active consumer.")
+            self.journal.notes.append(f"Messages stay in {name} for its own consumers.")
         return world.has_bound
 
     def _carry(self, pair: QueuePair) -> None:

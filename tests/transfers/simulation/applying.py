@@ -188,7 +188,7 @@ class Run:
         }
         self._ends = {}
         for transfer in self.transfers.values():
-            transfer.past.declared_at = self.now() if transfer.goal.job == "rename" else None
+            transfer.past.declared_at = self.now() if transfer.goal.job != "replace" else None
         try:
             self._take_turns()
         except KilledError:

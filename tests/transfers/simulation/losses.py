@@ -61,18 +61,15 @@ def _filled_with_nobody_in_sight(story, drop):
 
 
 def _harmed_by_failing_workers(story, drop):
-    """Workers that fail on copies cost messages in three cases.
+    """Workers that fail on copies cost messages in two cases.
 
-    There are no statistics to show it. Or an original expires in the old queue of a rename or a migration
-    while its copy is on trial. Or a new message shares the queue with the copies: it came by name, or through
-    a binding that stood before this run had a copy to try.
+    There are no statistics to show it. Or a new message shares the queue with the copies: it came by name, or
+    through a binding that stood before this run had a copy to try.
     """
     scenario = story.scenario
     if "copies" not in scenario.habit or drop.cause not in (*_LIMITS, "delivery-limit"):
         return False
     if scenario.statistics == "absent" and drop.cause in _LIMITS:
-        return True
-    if scenario.change != "replace" and scenario.old.limit == "ttl" and drop.cause == "message-ttl":
         return True
     if drop.message.way == "exchange":
         is_old_queue = not any(what[-1] is Do.SWAP for _, what in story.broker.log)

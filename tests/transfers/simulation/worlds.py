@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import replace
 
+from rabbit_setup._transfers.carry.pairs import is_left_to_consumers
 from rabbit_setup._transfers.engine.actions import Carried, Carry, Do, RefusalError
 from rabbit_setup._transfers.engine.facts import (
     STATISTICS_SECONDS,
@@ -305,7 +306,9 @@ class PairWorld(_World):
         if not target:
             return Facts(broker.now, lent=carrier.lent)
         ready, consumers = (len(source.ready), source.consumers) if source else (0, 0)
-        is_left_to_consumer = consumers and "x-single-active-consumer" in source.arguments
+        is_left_to_consumer = consumers and is_left_to_consumers(
+            {k.removeprefix("x-"): v for k, v in source.arguments.items()}
+        )
         is_read = source and (goal.drops.unattended or goal.drops.size is not None)
         row = source.statistics if is_read else None
         counters = _counters(target) if goal.drops.is_possible and self.run.has_counters else None
