@@ -95,6 +95,7 @@ def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, ClusterPlan
     _refuse_for([found for found in planned.diagnostics if found.severity == "error"])
     for name in planned.clusters:
         keys = [step.key for step in planned.steps] + [r.key for r in planned.cleanup if plan._scope]
+        keys += [key for r in planned.renames if plan._scope for key in (r.old, r.new)]
         snapshot = sessions[name].snapshot({key.vhost for key in keys if key.connection == name} - {""})
         plans[name] = _repeat(plan, sessions[name], snapshot)
         _refuse_for(plans[name].diagnostics)

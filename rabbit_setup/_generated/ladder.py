@@ -133,6 +133,11 @@ def is_step_exchange(name: str, queue: Key) -> bool:
     return step is not None and step[0] == queue.name
 
 
+def has_routing_name(exchange: str) -> bool:
+    """Whether it is named like an exchange inside a ladder. The error fanout is open to listeners."""
+    return exchange.endswith(tuple(_ALTERNATES)) or parse_step_exchange(exchange) is not None
+
+
 def recognise(resources: Resources) -> dict[Key, Part]:
     """The parts of ladders among the resources. A queue counts only together with other parts."""
     alike = {key: key.sibling("queue", name) for key, r in resources.items() if (name := _looks_like_part(r))}

@@ -27,7 +27,7 @@ def check_within(
     from rabbit_setup._scope.check import files_beyond_scope
     from rabbit_setup._scope.team_scope import load_scope
 
-    return findings + files_beyond_scope(load_scope(scope_file), declared.resources, declared.resources)
+    return findings + files_beyond_scope(load_scope(scope_file), declared, declared.resources)
 
 
 def check(

@@ -133,7 +133,7 @@ def _against_files(earlier: "Declared", declared: "Declared", scope: "TeamScope 
     from rabbit_setup._scope.check import files_beyond_scope
 
     changeset = compare(Topology(earlier), Topology(declared))._changeset
-    beyond = files_beyond_scope(scope, declared.resources, {step.key for step in changeset.steps})
+    beyond = files_beyond_scope(scope, declared, {step.key for step in changeset.steps}, earlier.resources)
     return replace(changeset, diagnostics=(*changeset.diagnostics, *beyond))
 
 

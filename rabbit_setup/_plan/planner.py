@@ -69,8 +69,14 @@ def plan_cluster(
     )
     diagnostics = list(comparison.diagnostics)
     if scope:
-        live, after = snapshot.resources, transition.after.resources
-        diagnostics += plan_beyond_scope(scope, transition.steps, live, after, comparison.cleanup)
+        diagnostics += plan_beyond_scope(
+            scope,
+            transition.steps,
+            transition.before,
+            transition.after,
+            comparison.cleanup,
+            comparison.renames,
+        )
     diagnostics += intent.findings(transition)
     diagnostics += facts.obstacles(transition, [planned[s.key] for s in transition.steps]) if facts else ()
     return ClusterPlan(

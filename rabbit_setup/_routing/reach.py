@@ -8,8 +8,9 @@ from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.links import link_ends
 from rabbit_setup._kinds.parameter import UPSTREAM
 from rabbit_setup._model.clients import ByName
-from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.resource import Attributes, Key, Resource
 from rabbit_setup._routing.deaths import CRASH_SAFE, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY
+from rabbit_setup._routing.limits import LENGTH_LIMITS
 from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
@@ -76,3 +77,20 @@ class Reaches:
             for key in {end.key for end in link_ends(resource)}:
                 found[key].append(resource)
         return found
+
+
+def exchanges_before(router: Router, queue: Key) -> list[Key]:
+    """Those from which a message can get to the queue, the nearest first."""
+    found, seen = [queue], {queue}
+    for here in found:
+        for source in (*map(source_of, router.bindings_to(here)), *router.falling_back_on.get(here, ())):
+            if source.name and source not in seen:
+                seen.add(source)
+                found.append(source)
+    return found[1:]
+
+
+def refuses_when_full(settings: Attributes) -> bool:
+    """The publisher then gets a nack, though other queues may have taken the message."""
+    is_limited = any(limit in settings for limit in LENGTH_LIMITS)
+    return is_limited and str(settings.get("overflow")).startswith("reject-publish")

@@ -64,20 +64,22 @@ class Router:
         return Policies((r for key, r in self.resources.items() if key.kind in POLICY_KINDS), self.version)
 
     @cached_property
-    def _bindings(self) -> dict[tuple[str, str], list[Resource]]:
-        """By connection and vhost."""
+    def _by_place(self) -> dict[tuple[str, str, str], list[Resource]]:
+        """By connection, kind and vhost."""
         found = defaultdict(list)
         for key, resource in self.resources.items():
-            if key.kind == "binding":
-                found[key.connection, key.vhost].append(resource)
+            found[key[:3]].append(resource)
         return found
+
+    def of_kind(self, vhost: Key, kind: str) -> list[Resource]:
+        return self._by_place.get((vhost.connection, kind, vhost.name), [])
 
     def _index(self, end: Key, attribute: str) -> dict[str, list[Resource]]:
         """A vhost's bindings by the name of one end."""
         place = (end.connection, end.vhost, attribute)
         if place not in self._indexes:
             index = self._indexes[place] = defaultdict(list)
-            for binding in self._bindings.get(place[:2], ()):
+            for binding in self.of_kind(end.vhost_key, "binding"):
                 index[binding.attributes[attribute]].append(binding)
         return self._indexes[place]
 
@@ -106,6 +108,14 @@ class Router:
     def alternate(self, exchange: Key) -> Key | None:
         name = self.settings(exchange).get(ALTERNATE)
         return exchange.sibling("exchange", name) if isinstance(name, str) else None
+
+    @cached_property
+    def falling_back_on(self) -> dict[Key | None, list[Key]]:
+        """The exchanges, by their alternate."""
+        found = defaultdict(list)
+        for key in (key for key in self.resources if key.kind == "exchange"):
+            found[self.alternate(key)].append(key)
+        return dict(found)
 
     def leads_to_a_queue(self, exchange: Key) -> bool:
         """Whether any message at all could get from the exchange to a queue."""

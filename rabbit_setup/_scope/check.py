@@ -1,4 +1,4 @@
-"""What goes beyond a team's `--scope`: a write, the reach of a pattern, or a user's tag."""
+"""What goes beyond a team's `--scope`: a write, a pattern, a tag, or an effect on others' messages."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -7,77 +7,128 @@ from functools import cached_property
 from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds import KINDS, is_built_in, is_destination
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.links import link_ends
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
 from rabbit_setup._model.names import LadderNames
-from rabbit_setup._model.plan import Step
+from rabbit_setup._model.plan import Rename, Step
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.topology import EVERY_SECTION, Declared
+from rabbit_setup._model.version import NEWEST
 from rabbit_setup._routing.patterns import permits
 from rabbit_setup._routing.policies import POLICY_KINDS, aims_at
-from rabbit_setup._scope.pattern_reach import beyond
+from rabbit_setup._routing.router import Router
+from rabbit_setup._scope.message_flow import Fault, MessageFlow
+from rabbit_setup._scope.pattern_reach import beyond, glob_beyond
 from rabbit_setup._scope.team_scope import TeamScope
 
 _SECTIONS_BY_APPLY_TO = {"all": ("queues", "exchanges"), "exchanges": ("exchanges",)}
-_Fault = tuple[tuple[str, ...], str, str]
-"""The path of the field, the harm, and the team's own cure."""
 
 
 def plan_beyond_scope(
-    scope: TeamScope | None,
+    scope: TeamScope,
     steps: Collection[Step],
-    live: Resources,
-    after: Resources,
-    cleanup: Iterable[Resource] = (),
+    before: Router,
+    after: Router,
+    cleanup: Iterable[Resource],
+    renames: Iterable[Rename],
 ) -> list[Diagnostic]:
-    if scope is None:
-        return []
-    written = [after[step.key] for step in steps if step.after]
+    live = before.resources
+    written = [after.resources[step.key] for step in steps if step.after]
     deleted = [step.resource for step in steps if not step.after]
-    return _Check(scope, live, after).findings(
-        written, [*deleted, *(live[r.key] for r in cleanup if r.key in live)]
-    )
+    deleted += [live[r.key] for r in cleanup if r.key in live]
+    moves = [(step.renames, step.key) for step in steps if step.renames] + [(r.old, r.new) for r in renames]
+    return _Check(scope, before, after).findings(written, deleted, moves)
 
 
 def files_beyond_scope(
-    scope: TeamScope | None, declared: Resources, changed: Collection[Key]
+    scope: TeamScope | None, declared: Declared, changed: Collection[Key], earlier: Resources | None = None
 ) -> list[Diagnostic]:
     """With no broker, these declared objects count as written. Entries that only hold others do not."""
     if scope is None:
         return []
     written = [
         resource
-        for key, resource in declared.items()
+        for key, resource in declared.resources.items()
         if key in changed and not (key.kind == "vhost" and scope.lists(key.name)) and not is_built_in(key)
     ]
-    return _Check(scope, {}, declared).findings(written, [])
+    version = declared.rabbitmq or NEWEST
+    check = _Check(scope, Router(earlier or {}, version), Router(declared.resources, version))
+    return [*check.findings(written, [], []), *_owned_beyond(scope, declared)]
+
+
+def _owned_beyond(scope: TeamScope, declared: Declared) -> Iterator[Diagnostic]:
+    """With no broker to list what --prune would delete, `owns` stands for it."""
+    for vhost, claim in [(None, declared.root_scope), *declared.scopes.items()]:
+        if vhost and not scope.lists(vhost.name):
+            continue
+        for section, globs in claim.owns.items():
+            allowed = scope.globs(vhost.name if vhost else "", section)
+            if not vhost and section == "vhosts":
+                allowed = [glob for glob, entry in scope.vhosts.items() if EVERY_SECTION in entry]
+            if wide := [quoted(glob) for glob in globs if glob_beyond(glob, allowed)]:
+                origin = declared.resources[vhost].origin if vhost and vhost in declared.resources else None
+                what = "everything" if section == EVERY_SECTION else f"the {section} {listed(wide)}"
+                yield diagnose(
+                    "outside-scope",
+                    origin.at("owns") if origin else None,
+                    "`owns` lets --prune delete "
+                    f"{what}{f' in {quoted(vhost.name)}' if vhost else ''}, beyond the scope.",
+                    f"Narrow `owns`, or ask for a change to {quoted(scope.path)}.",
+                )
 
 
 class _Check:
-    def __init__(self, scope: TeamScope, before: Resources, after: Resources) -> None:
+    def __init__(self, scope: TeamScope, before: Router, after: Router) -> None:
         self._scope = scope
-        self._after = after
-        self._states = [(resources, recognise(resources)) for resources in (before, after)]
+        self._before, self._after = before.resources, after.resources
+        self._states = [(resources, recognise(resources)) for resources in (self._before, self._after)]
+        self._flows = [MessageFlow(scope, router, self._covers_end) for router in (before, after)]
 
-    def findings(self, written: list[Resource], deleted: list[Resource]) -> list[Diagnostic]:
+    def findings(
+        self, written: list[Resource], deleted: list[Resource], renames: list[tuple[Key, Key]]
+    ) -> list[Diagnostic]:
         outside = {r.key: r for r in (*written, *deleted) if not self._covers(r)}
-        faults: list[tuple[Resource, _Fault]] = []
+        faults: list[tuple[Resource, Fault]] = []
         for resource in outside.values():
             if not self._follows_from(resource, outside):
                 is_kept = resource.key in self._after
                 harm = "is outside the scope" if is_kept else "would be deleted, and is outside the scope"
-                faults.append((resource, ((), harm, "Leave it to its team" if is_kept else "Narrow `owns`")))
+                faults.append(
+                    (resource, Fault((), harm, "Leave it to its team" if is_kept else "Narrow `owns`"))
+                )
         faults += [(r, fault) for r in written if r.key not in outside for fault in self._reach(r)]
-        return in_file_order([self._finding(resource, fault) for resource, fault in faults])
+        faults += [(r, fault) for r, fault in self._effects(written, deleted) if r.key not in outside]
+        for old, new in renames:
+            queue = self._after.get(new) or Resource(new, {})
+            faults += [(queue, _taking_over(key)) for key in (old, new) if not self._covers_end(key)]
+        distinct = {(resource.key, fault): resource for resource, fault in faults}
+        return in_file_order([self._finding(resource, fault) for (_, fault), resource in distinct.items()])
 
-    def _finding(self, resource: Resource, fault: _Fault) -> Diagnostic:
-        (path, harm, cure), kind = fault, KINDS[resource.key.kind]
+    def _effects(self, written: list[Resource], deleted: list[Resource]) -> Iterator[tuple[Resource, Fault]]:
+        before, after = self._flows
+        yield from ((r, fault) for r in written for fault in after.of_written(r))
+        retyped = [
+            r for r in written if r.key.kind == "exchange" and self._before.get(r.key, r)["type"] != r["type"]
+        ]
+        for resource in (r for r in (*deleted, *retyped) if is_destination(r.key)):
+            yield from ((resource, fault) for fault in before.of_removed(resource.key))
+        # A policy or a binding can turn a queue against others with no write to the queue itself.
+        touched = {resource.key.vhost_key for resource in (*written, *deleted)}
+        for key, queue in self._after.items():
+            if key.kind == "queue" and key.vhost_key in touched and self._covers_end(key):
+                faults = list(after.of_queue(queue))
+                known = set(before.of_queue(self._before[key])) if faults and key in self._before else set()
+                yield from ((queue, fault) for fault in faults if fault not in known)
+
+    def _finding(self, resource: Resource, fault: Fault) -> Diagnostic:
+        (path, harm, cure, severity), kind = fault, KINDS[resource.key.kind]
         place = f" in {quoted(resource.key.vhost)}" if kind.in_vhost else ""
         return diagnose(
             "outside-scope",
             resource.origin.at(*path) if resource.origin else None,
             f"The {kind.describe(resource)}{place} {harm}.",
             f"{cure}, or ask for a change to {quoted(self._scope.path)}.",
+            severity=severity,
         )
 
     def _covers(self, resource: Resource) -> bool:
@@ -116,7 +167,7 @@ class _Check:
                 found[key.vhost_key].append(resource)
         return found
 
-    def _reach(self, resource: Resource) -> Iterator[_Fault]:
+    def _reach(self, resource: Resource) -> Iterator[Fault]:
         key = resource.key
         if key.kind in POLICY_KINDS:
             reached = [other.key for other in self._foreign[key.vhost_key] if aims_at(resource, other)]
@@ -133,22 +184,20 @@ class _Check:
                 yield from self._pattern(resource, right, reached, ("queues", "exchanges", f"may_{right}"))
         tags = resource.attributes.get("tags", ()) if key.kind == "user" else ()
         if unlisted := [quoted(tag) for tag in tags if not self._scope.covers("", "tags", tag)]:
-            yield (
+            yield Fault(
                 ("tags",),
                 f"has a tag that the scope does not list: {listed(unlisted)}",
                 "List its other tags only",
             )
-        old = resource.origin.body.get("renamed_from") if resource.origin and resource.origin.body else None
-        if key.kind == "queue" and isinstance(old, str) and not self._covers_end(key.sibling("queue", old)):
-            yield ("renamed_from",), f"would take over {quoted(old)}, which is outside the scope", "Remove it"
-        for end in link_ends(resource):
-            is_here = end.key.kind == "queue" and (end.is_local or end.key in self._after)
-            if is_here and not self._covers_end(end.key):
-                yield (), f"uses {end.key.address()}, which is outside the scope", "Use a queue of your own"
+        body = resource.origin.body if key.kind == "queue" and resource.origin else None
+        for field in ("renamed_from", "error_queue"):
+            name = body.get(field) if body else None
+            if isinstance(name, str) and not self._covers_end(key.sibling("queue", name)):
+                yield _taking_over(key.sibling("queue", name), field)
 
     def _pattern(
         self, resource: Resource, field: str, reached: list[Key], sections: Iterable[str]
-    ) -> Iterator[_Fault]:
+    ) -> Iterator[Fault]:
         vhost, pattern = resource.key.vhost, resource[field]
         globs = [glob for section in sections for glob in self._scope.globs(vhost, section)]
         ladders = map(LadderNames, self._scope.globs(vhost, "queues"))
@@ -162,6 +211,12 @@ class _Check:
         body = (resource.origin and resource.origin.body) or ()
         if field == "pattern" or not ("consume" in body or "publish" in body):
             cure = "Start it with ^ and your own prefix, and escape its dots"
-            yield (field,), f"reaches beyond the scope with {quoted(pattern)}: {what}", cure
+            yield Fault((field,), f"reaches beyond the scope with {quoted(pattern)}: {what}", cure)
         else:
-            yield (), f"grants {field} beyond the scope: {what}", "Consume and publish only your own"
+            yield Fault((), f"grants {field} beyond the scope: {what}", "Consume and publish only your own")
+
+
+def _taking_over(queue: Key, field: str = "renamed_from") -> Fault:
+    return Fault(
+        (field,), f"would take over {quoted(queue.name)}, which is outside the scope", f"Remove {field}"
+    )

@@ -77,3 +77,9 @@ def beyond(pattern: str, globs: Collection[str]) -> str | None:
         if text and not any(matches_glob(glob, sample) for glob in globs):
             return text.replace(_MANY, "*").replace(_ONE, "?")
     return None
+
+
+def glob_beyond(glob: str, globs: Collection[str]) -> bool:
+    """Whether the glob may match a name that none of the others does."""
+    sample = glob.replace("*", _ONE * (MAX_NAME_BYTES + 1)).replace("?", _ONE)
+    return glob not in globs and not any(matches_glob(other, sample) for other in globs)

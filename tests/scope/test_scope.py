@@ -30,9 +30,63 @@ def shovel(queue):
     return {"parameters": {"shovel": {"orders.s": value}}}
 
 
+def link(component="shovel", **changes):
+    value = shovel("orders.out")["parameters"]["shovel"]["orders.s"] if component == "shovel" else {}
+    value |= {key.replace("_", "-"): given for key, given in changes.items()}
+    return {"parameters": {component: {"orders.s": {k: v for k, v in value.items() if v is not None}}}}
+
+
+def queue(exchange=None, key="k", **arguments):
+    bindings = [{"exchange": exchange, "routing_key": key}] if exchange else []
+    named = {f"x-{name.replace('_', '-')}": value for name, value in arguments.items()}
+    return {"queues": {"orders.q": {"bindings": bindings, "arguments": named}}}
+
+
+def under(definition):
+    return policy(r"^orders\.", definition=definition)
+
+
+FULL = {"max_length": 1, "overflow": "reject-publish"}
+RELAY = {"exchanges": {"orders.x": {"bindings": [{"exchange": "events"}]}}}
+
+
 @pytest.mark.parametrize(
     ("sections", "finding"),
     [
+        (queue("events", "100"), "has a weight"),
+        (queue("theirs.dead"), "other teams' messages"),
+        (queue("amq.rabbitmq.trace", "#"), "other teams' messages"),
+        (queue("amq.topic", "100"), None),
+        (queue(dead_letter_exchange="events"), None),
+        (queue(dead_letter_exchange="theirs"), 'to exchange "theirs"'),
+        (queue(dead_letter_exchange=""), "any queue"),
+        (queue(dead_letter_exchange="", dead_letter_routing_key="theirs"), 'to queue "theirs"'),
+        (queue(dead_letter_exchange="", dead_letter_routing_key="exact"), None),
+        (
+            queue(dead_letter_routing_key="theirs")
+            | under({"dead-letter-exchange": "", "dead-letter-routing-key": "exact"}),
+            'to queue "theirs"',
+        ),
+        (under({"alternate-exchange": "theirs"}), 'to exchange "theirs"'),
+        ({"exchanges": {"orders.x": {"alternate_exchange": "theirs"}}}, 'to exchange "theirs"'),
+        (queue(**FULL), None),
+        (queue("events", max_length=1), None),
+        (queue("events", **FULL), 'refuse what others publish to "events"'),
+        (queue("orders.x", **FULL) | RELAY, 'refuse what others publish to "events"'),
+        (queue("events", max_length=1) | under({"overflow": "reject-publish-dlx"}), "refuse what others"),
+        (link(dest_queue=None, dest_exchange="events"), None),
+        (link(dest_queue=None, dest_exchange="theirs"), 'to exchange "theirs"'),
+        (link(dest_queue=None, dest_exchange="", dest_exchange_key="theirs"), 'to queue "theirs"'),
+        (link(dest_queue=None), "may reach any queue"),
+        (link(dest_queue_args={"x-dead-letter-exchange": "theirs"}), 'to exchange "theirs"'),
+        (link(src_uri="amqp://host/v", src_queue="theirs"), "uses queue/v/theirs"),
+        (link(src_uri="amqp://host/far", src_queue="theirs"), None),
+        (link("federation-upstream", uri="amqp:///other"), "may reach any queue"),
+        (link("federation-upstream", uri="amqp://host/v"), None),
+        ({"queues": {"orders.q": {"error_queue": "theirs"}}}, 'take over "theirs"'),
+        ({"owns": {"queues": ["orders.a*", "exact"]}}, None),
+        ({"owns": {"queues": ["order*"]}}, 'delete the queues "order*"'),
+        ({"owns": "all"}, "delete everything"),
         ({"queues": {"exact": {"retry": ["1s"], "bindings": [{"exchange": "events"}]}}}, None),
         ({"queues": {"exact": {"retry": ["1s"], "dead_letter_via": "policy"}}}, None),
         (
@@ -186,3 +240,32 @@ def test_no_command_writes_beyond_the_scope(project, tmp_path):
     assert 'exchange "events"' in project.refused(
         "--scope", scope, *allow("interrupts-publishers"), name="destroy"
     )
+
+
+def test_lint_warns_of_an_exchange_that_neither_the_files_nor_the_scope_know(tmp_path):
+    (tmp_path / "team.yml").write_text(json.dumps({"vhosts": {"v": queue("theirs")}}))
+    (tmp_path / "scope.yml").write_text(json.dumps(SCOPE))
+
+    found = lint(load(tmp_path / "team.yml"), scope=tmp_path / "scope.yml")
+
+    assert [d.severity for d in found if d.rule == "outside-scope"] == ["warning"]
+
+
+def test_effects_that_only_the_broker_shows(project, tmp_path):
+    scope, saved = tmp_path / "scope.yml", tmp_path / "plan.json"
+    scope.write_text(json.dumps({"vhosts": {project.vhost: OURS}}))
+    exchanges = {"ring": {"type": "x-consistent-hash"}, "news": {"type": "topic"}, "orders.x": {}}
+    billing = {"bindings": [{"exchange": "orders.x"}]}
+    project.write(exchanges=exchanges, queues={"billing": billing}).apply()
+
+    assert "take a share" in project.write(**queue("ring", "100")).refused("--scope", scope)
+    project.write(**queue("news", "100", max_length=1)).apply("--scope", scope)
+    project.write(**under({"overflow": "reject-publish"}))
+    assert 'refuse what others publish to "news"' in project.refused("--scope", scope)
+    project.write(exchanges={"orders.x": {"type": "headers"}})
+    assert 'messages of queue "billing"' in project.refused("--scope", scope, *allow("interrupts-publishers"))
+
+    project.write(queues={"orders.new": {"renamed_from": "billing"}}).run("plan", "--out", saved)
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"cleanup": []}))
+    result = command("apply", "--plan", saved, "--url", project.url, "--yes", "--scope", scope)
+    assert (result.code, 'take over "billing"' in result.err) == (1, True), result.text
