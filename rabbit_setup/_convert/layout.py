@@ -8,6 +8,7 @@ from rabbit_setup._convert.entries import entry
 from rabbit_setup._convert.inventory import Inventory
 from rabbit_setup._files.schema_check import vhost_shape
 from rabbit_setup._files.yaml_text import Section
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._generated.shorthand_finder import Fold
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
@@ -38,6 +39,7 @@ class Layout:
         self.origins: dict[Path, Origin] = {}
         self._resources = inventory.resources
         self._apps = inventory.apps
+        self._of_messenger = inventory.of_messenger
         self._labels = dict(inventory.labels)
         self._taken = set(self._labels.values())
         self._shorthands = {fold.host: fold.shorthand for fold in folds}
@@ -84,7 +86,14 @@ class Layout:
     def _put(self, resource: Resource) -> None:
         key, kind = resource.key, KINDS[resource.key.kind]
         body = entry(resource, self._resources.get(key.vhost_key))
-        if key in self._apps:
+        ladder = self._shorthands.get(key)
+        if key in self._of_messenger and (not ladder or ladder.get("dead_letter_via") == "policy"):
+            body = {
+                "framework": messenger.KEYWORD,
+                **({"framework_retries": False} if ladder else {}),
+                **body,
+            }
+        elif key in self._apps:
             body = {"declared_by": "app", **body}
         if key in self._shorthands:
             body |= self._shorthands[key]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._convert.inventory import LEFT_OUT, Inventory
-from rabbit_setup._frameworks import FRAMEWORKS
+from rabbit_setup._frameworks import FRAMEWORKS, messenger
 from rabbit_setup._frameworks.base import UUID
 from rabbit_setup._generated.shorthand_finder import find_folds
 from rabbit_setup._kinds import KINDS
@@ -30,6 +30,7 @@ class Selection:
         excluded = _matching(self.exclude, named, inventory)
         apps = _matching(self.declared_by_app, named, inventory)
         inventory.apps = {key for key in apps if not KINDS[key.kind].is_built_in(key)}
+        mark_messenger(inventory)
         by_reason = defaultdict(list)
         for key in named:
             if key in excluded:
@@ -41,7 +42,15 @@ class Selection:
             count = counted(len(keys), "object" if keys[0] in excluded else "queue")
             message = f"Left out {count}, {reason}: {names}."
             inventory.notes.warning(LEFT_OUT, None, message, "Their bindings are left out too.")
-        _remove({key for keys in by_reason.values() for key in keys}, inventory)
+        # No note on delay queues: it would make two exports of one topology differ.
+        delay_queues = {key for key in named if messenger.is_delay_queue(inventory.resources[key])}
+        remove(delay_queues.union(*by_reason.values()), inventory)
+
+
+def mark_messenger(inventory: Inventory) -> None:
+    for key in messenger.recognise(inventory.resources):
+        if not KINDS[key.kind].is_built_in(key):
+            (inventory.of_messenger if key.kind == "queue" else inventory.apps).add(key)
 
 
 def _matching(globs: Sequence[str], keys: list[Key], inventory: Inventory) -> set[Key]:
@@ -63,7 +72,7 @@ def _short_lived_maker(queue: Resource) -> str | None:
     return "a client" if queue["auto_delete"] and re.search(UUID, queue.key.name) else None
 
 
-def _remove(keys: set[Key], inventory: Inventory) -> None:
+def remove(keys: set[Key], inventory: Inventory) -> None:
     """With their bindings, and the retry ladders of the queues among them."""
     folds = find_folds(inventory.resources, inventory.rabbitmq or NEWEST, ()) if keys else ()
     gone = keys.union(*(fold.absorbed for fold in folds if fold.host in keys))

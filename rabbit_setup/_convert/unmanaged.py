@@ -3,6 +3,7 @@
 from rabbit_setup._convert.entries import entry
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory, place_of
 from rabbit_setup._files.yaml_text import one_line
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import BINDING, destination_of
 from rabbit_setup._model.resource import Key, Resource
@@ -12,10 +13,11 @@ from rabbit_setup._model.topology import Declared
 
 def keep_unmanaged(inventory: Inventory, declared: Declared) -> None:
     inventory.rabbitmq = None
+    delays = messenger.delay_exchanges(declared.resources)
     inventory.resources = {
         key: resource
         for key, resource in inventory.resources.items()
-        if key not in declared.resources and not _is_ignored(resource, declared)
+        if key not in declared.resources and key not in delays and not _is_ignored(resource, declared)
     }
     inventory.labels = _labels(declared)
     # Every broker has the vhost "/". It is drift only once something is in it.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from rabbit_setup._files.declarations import Declarations
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._generated.ladder import as_arguments, dead_letter_policy, dead_letter_settings, expand
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._kinds.settings import LONGEST_TTL_MS
@@ -97,7 +98,7 @@ def _fault(
     if isinstance(body.get("error_queue"), str):
         message = f"retry parks failures in {quoted(LadderNames(queue.key.name).error)}, and nowhere else."
         return message, "Remove either the name under error_queue, or retry."
-    if "framework" in body and body.get("framework_retries", True):
+    if messenger.retries_itself(queue):
         message = (
             f"Messenger copies a failed message and then rejects it, so with {shorthand} both would live on, "
             "and multiply at each attempt."

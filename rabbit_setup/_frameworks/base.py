@@ -24,6 +24,8 @@ class Failure(NamedTuple):
     queue: str | None
     address: tuple[str, str] | None
     """The exchange and the routing key with which the message had arrived."""
+    obstacle: str | None = None
+    """Why it cannot be given new attempts."""
 
 
 class FailureFormat(ABC):
@@ -36,6 +38,10 @@ class FailureFormat(ABC):
     @abstractmethod
     def reset(self, message: "Delivery") -> "Delivery":
         """For a replay: the message without its failure and its counts of attempts."""
+
+    def message_type(self, message: "Delivery") -> str | None:
+        """For a framework that keeps it elsewhere than in the property `type`."""
+        return None
 
 
 @dataclass(frozen=True)

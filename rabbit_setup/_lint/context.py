@@ -93,7 +93,7 @@ class Context:
 
     @cached_property
     def error_queues(self) -> dict[Key, list[Key]]:
-        """The queues where dead letters end up without a shorthand, each with the queues that feed it."""
+        """The queues where failures end up, other than generated ones, each with the queues that feed it."""
         found: dict[Key, list[Key]] = defaultdict(list)
         for queue in self.dead_letter_exchanges:
             # What leaves a wait queue is on its way to a consumer.
@@ -102,6 +102,9 @@ class Context:
             for end in self._dead_letter_ends(queue):
                 if end != queue and not deaths.is_wait_queue(self.router, end):
                     found[end].append(queue)
+        for end, queues in self.declared.named_error_queues.items():
+            if end in self.resources:
+                found[end] = list(dict.fromkeys([*found[end], *queues]))
         return dict(found)
 
     def _dead_letter_ends(self, queue: Key) -> list[Key]:

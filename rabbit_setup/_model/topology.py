@@ -11,6 +11,7 @@ from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.located import Span
+from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.resource import Key, Origin, Resource, Resources
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.version import Version
@@ -134,6 +135,20 @@ class Declared:
         sources = ((queue.key, self.setting(queue.key, "renamed_from")) for queue in self.of_kind("queue"))
         found = {new.sibling("queue", name): new for new, name in sources if name is not None}
         return {old: new for old, new in found.items() if old not in self.resources}
+
+    def error_queue(self, queue: Key) -> Key | None:
+        """Where its failures end up: the one that is generated for it, or the one that it names."""
+        name = LadderNames(queue.name).error if queue in self.ladders else self.setting(queue, "error_queue")
+        return queue.sibling("queue", name) if isinstance(name, str) else None
+
+    @cached_property
+    def named_error_queues(self) -> dict[Key, list[Key]]:
+        """By each queue that is named under `error_queue`, the queues that name it."""
+        found: dict[Key, list[Key]] = {}
+        for queue in self.of_kind("queue"):
+            if queue.key not in self.ladders and (named := self.error_queue(queue.key)):
+                found.setdefault(named, []).append(queue.key)
+        return found
 
     def is_apps(self, key: Key) -> bool:
         """Whether it is `declared_by: app`."""

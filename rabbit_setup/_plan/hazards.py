@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds import KINDS, is_destination, subject_of
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.clients import Consumer
@@ -156,7 +157,16 @@ class _Assessment:
         if step.key.kind != "queue" or step.before is None or step.renames:
             return
         feeders = self.dead_letters.unordered.get(step.key, ())
-        if busy := [key for key in feeders if not self._is_idle(key)]:
+        busy = [key for key in feeders if not self._is_idle(key)]
+        is_swapped = step.after is not None and must_delete_first(step)
+        if is_swapped and messenger.retries_itself(step.resource) and (busy or held.takers != 0):
+            # Its delay queues come and go, so those that exist now prove nothing.
+            yield Hazard(
+                LOSES_MESSAGES,
+                "Messenger's retries return to it by name, and while it is absent those are lost; give it "
+                "a new name with renamed_from, or stop its workers and let its delay queues empty",
+            )
+        elif busy:
             names = listed(quoted(key.name) for key in busy)
             reason = f"{names} may dead-letter messages to it by name, and while it is absent those are lost"
             cure = (

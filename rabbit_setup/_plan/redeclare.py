@@ -6,12 +6,21 @@ Most frameworks declare their queues at every connect. A declaration that differ
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE, QUORUM, type_by_default
 from rabbit_setup._kinds.settings import POLICY_KEYS, checked_argument
 from rabbit_setup._model.clients import Client, named
 from rabbit_setup._model.names import LadderNames
-from rabbit_setup._model.plan import BREAKS_REDECLARE, INTERRUPTS_CONSUMERS, Declaration, Field, Hazard, Step
+from rabbit_setup._model.plan import (
+    BREAKS_REDECLARE,
+    INTERRUPTS_CONSUMERS,
+    LOSES_MESSAGES,
+    Declaration,
+    Field,
+    Hazard,
+    Step,
+)
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
@@ -20,6 +29,7 @@ from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Applications
 from rabbit_setup._plan.intent import Remarks
 from rabbit_setup._plan.transition import Transition
+from rabbit_setup._routing.deaths import is_wait_queue
 from rabbit_setup._routing.patterns import compiled, exactly, permits
 from rabbit_setup._routing.policies import type_of
 
@@ -36,6 +46,33 @@ def note_declarers(transition: Transition, declared: Declared, remarks: Mapping[
             )
         elif step.key.kind == "vhost" and step.action == "update":
             remarks[step.key].hazards += _of_new_default(step.key, transition, declared)
+            remarks[step.key].hazards += _of_expiring_queues(step.key, transition, declared)
+
+
+def _of_expiring_queues(vhost: Key, transition: Transition, declared: Declared) -> Iterator[Hazard]:
+    """Applications keep a wait queue alive by declaring it, which works only for a classic queue."""
+    old, new = transition.default_types(vhost)
+    if new != QUORUM or old == new:
+        return
+    harm = "declaring a quorum queue does not renew its x-expires, so from now on"
+    live = {resource.key: resource for resource in transition.dependents.of(vhost)}
+    own = (queue for queue in declared.of_kind("queue") if queue.key.vhost_key == vhost)
+    if any(map(messenger.owns, own)) or messenger.recognise(live):
+        reason = (
+            f"{harm} Messenger's delay queues vanish with retries in them. {messenger.KEEP_DELAYS_CLASSIC}"
+        )
+        yield Hazard(LOSES_MESSAGES, reason.removesuffix("."))
+    elif expiring := [
+        quoted(key.name)
+        for key in live
+        if key.kind == "queue" and (key not in declared.resources or declared.is_apps(key))
+        if type_of(live[key]) == CLASSIC and type_by_default(live[key].attributes, new) == new
+        if "expires" in transition.before.settings(key) and is_wait_queue(transition.before, key)
+    ]:
+        reason = (
+            f"{harm} {listed(expiring)} can vanish with messages; have the application declare it as classic"
+        )
+        yield Hazard(LOSES_MESSAGES, reason)
 
 
 def _of_new_default(vhost: Key, transition: Transition, declared: Declared) -> Iterator[Hazard]:

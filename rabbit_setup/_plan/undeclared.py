@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._generated.ladder import Part, Role, recognise
 from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of, redirected, source_of
@@ -50,6 +51,7 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
     left_unfinished = snapshot.replacements.keys() - declared.resources.keys()
     spared = left_unfinished | _shovel_queues(live, scopes, declared, prune=prune)
     weighted = _on_hash_rings(declared, live)
+    of_messenger = _messengers_own(declared, live)
     renames, result = with_marked_renames(declared, snapshot), Undeclared()
     for key, resource in live.items():
         if key in declared.resources and key.kind != "queue":
@@ -59,6 +61,8 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
         if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, login):
             continue
         source, subject = source_of(resource) if key.kind == "binding" else key, kind.subject(resource)
+        if subject in of_messenger:
+            continue
         is_owned = _is_owned(resource, owners.get(subject), scope)
         if key.kind == "queue" and is_owned and not part:
             result.owned_queues.append(key)
@@ -79,6 +83,13 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
         else:
             result.unmanaged.append(key)
     return result
+
+
+def _messengers_own(declared: Declared, live: Resources) -> set[Key]:
+    """What it declares only when it first needs it. That goes only with its vhost."""
+    own = {key for key, resource in live.items() if messenger.is_delay_queue(resource)}
+    own |= messenger.delay_exchanges(declared.resources)
+    return {key for key in own if key.vhost_key in declared.resources and key not in declared.resources}
 
 
 def _on_hash_rings(declared: Declared, live: Resources) -> set[tuple[Key, Key]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.queue import QUORUM
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
@@ -21,7 +22,10 @@ _SHORT_EXPIRY_MS = 60_000
 def _work_queues(context: Context) -> Iterator[Resource]:
     """The quorum queues that someone consumes, as far as the files show."""
     for queue in context.written("queue"):
-        if type_of(queue) == QUORUM and queue.key not in context.error_queues:
+        # Messenger answers a redelivery with a new copy, so it reaches no limit.
+        if type_of(queue) == QUORUM and not (
+            queue.key in context.error_queues or messenger.retries_itself(queue)
+        ):
             yield queue
 
 
@@ -91,7 +95,7 @@ def fragile_error_queue(context: Context) -> Iterator[Finding]:
 def shared_error_queue(context: Context) -> Iterator[Finding]:
     """Many queues dead-letter into one."""
     for key, feeders in context.error_queues.items():
-        if len(feeders) >= _MANY_QUEUES:
+        if len(feeders) >= _MANY_QUEUES and key not in context.declared.named_error_queues:
             message = (
                 f"{len(feeders):,} queues ({listed((quoted(q.name) for q in feeders), 3)}) dead-letter into "
                 f"{quoted(key.name)}, so one team's flood buries the failures of the others."
@@ -104,7 +108,9 @@ def short_expires(context: Context) -> Iterator[Finding]:
     """`expires` is so short that a declared queue will vanish."""
     for queue in context.written("queue"):
         expires = context.router.settings(queue.key).get("expires")
-        if not (isinstance(expires, int) and 0 < expires < _SHORT_EXPIRY_MS):
+        if not (isinstance(expires, int) and 0 < expires < _SHORT_EXPIRY_MS) or messenger.is_delay_queue(
+            queue
+        ):
             continue
         message = (
             f"expires is in milliseconds: the {named(queue)} will vanish, with its messages, "
@@ -116,3 +122,50 @@ def short_expires(context: Context) -> Iterator[Finding]:
         yield Finding(
             policy or queue, message, "Write the time with its unit, such as 30m, or remove it.", at
         )
+
+
+@rule("quorum-expires", "warning", warns_in_plan=True)
+def quorum_expires(context: Context) -> Iterator[Finding]:
+    """A quorum queue that is kept alive by declaring it will vanish with its messages."""
+    fact = "Declaring a quorum queue does not renew its x-expires, so"
+    for queue in context.written("queue"):
+        is_renewed = queue.is_apps or is_wait_queue(context.router, queue.key)
+        if type_of(queue) == QUORUM and is_renewed and "expires" in context.router.settings(queue.key):
+            message = f"{fact} without a consumer the {named(queue)} vanishes with its messages."
+            yield Finding(
+                queue, message, "Keep it classic, or take expires off it.", ("arguments", "x-expires")
+            )
+    in_use = {key.vhost_key for key in messenger.delay_exchanges(context.resources)}
+    for vhost in context.written("vhost"):
+        if vhost.key in in_use and vhost.attributes.get("default_queue_type") == QUORUM:
+            message = (
+                f"{fact} Messenger's delay queues in {quoted(vhost.key.name)} vanish with retries in them."
+            )
+            yield Finding(vhost, message, messenger.KEEP_DELAYS_CLASSIC, ("default_queue_type",))
+
+
+@rule("failures-doubled", "warning", warns_in_plan=True)
+def failures_doubled(context: Context) -> Iterator[Finding]:
+    """A queue dead-letters what Messenger has copied already."""
+    for queue in filter(messenger.retries_itself, context.written("queue")):
+        if queue.key in context.dead_letter_exchanges:
+            message = (
+                f"Messenger copies a failed message and then rejects it, so the {named(queue)} "
+                "also dead-letters it at every attempt."
+            )
+            cure = (
+                "Take its dead-letter exchange off. Or turn Messenger's retries off, "
+                "and add framework_retries: false."
+            )
+            yield Finding(queue, message, cure, ("arguments", "x-dead-letter-exchange"))
+
+
+@rule("unknown-error-queue", "error", needs_every_file=True)
+def unknown_error_queue(context: Context) -> Iterator[Finding]:
+    """`error_queue` names no other queue."""
+    for end, queues in context.declared.named_error_queues.items():
+        is_missing = not (context.find(end) or context.may_be_elsewhere(end))
+        for queue in (queue for queue in queues if is_missing or queue == end):
+            message = f"error_queue names {quoted(end.name)}, but there is no other queue of that name."
+            cure = context.suggest(end, "Declare it, or write true to have one generated.", but=queue)
+            yield Finding(context.resources[queue], message, cure, ("error_queue",))

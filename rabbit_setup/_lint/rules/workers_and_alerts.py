@@ -71,7 +71,7 @@ def alert_without_error_queue(context: Context) -> Iterator[Finding]:
     """An alert watches the error queue of a queue that has none."""
     for queue in context.written("queue"):
         for alert in context.declared.setting(queue.key, "alerts", ()):
-            if alert in ("max_errors", "max_error_age") and queue.key not in context.declared.ladders:
+            if alert in ("max_errors", "max_error_age") and not context.declared.error_queue(queue.key):
                 message = f"{quoted(queue.key.name)} has no error queue, so {alert} would always be UNKNOWN."
-                cure = "Add error_queue: true, or put max_depth on your own dead-letter queue instead."
+                cure = "Add error_queue: true, or name your own dead-letter queue there."
                 yield Finding(queue, message, cure, at=("alerts", alert))
