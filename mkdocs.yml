@@ -31,6 +31,7 @@ nav:
       - guides/routing.md
       - guides/tenants.md
       - guides/applications.md
+      - guides/symfony.md
       - guides/hosted.md
       - guides/replacing.md
       - guides/renaming.md

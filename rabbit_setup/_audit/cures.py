@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import QUORUM
@@ -74,6 +75,8 @@ def _changed(queue: Resource, **changes: Any) -> TopologyPatch:
 
 
 def _can_get_error_queue(context: Context, queue: Key) -> bool:
+    if messenger.retries_itself(context.resources[queue]):
+        return False
     settings, names = context.router.settings(queue), LadderNames(queue.name)
     # With a length limit, only its owner can say whether a full queue should refuse or park.
     is_undecided = settings.keys() & {"max-length", "max-length-bytes"} and "overflow" not in settings
@@ -90,7 +93,9 @@ def _add_error_queue(context: Context, key: Key) -> TopologyPatch | None:
     return _changed(context.resources[key], error_queue=True, dead_letter_via="policy")
 
 
-def _make_quorum(context: Context, key: Key) -> TopologyPatch:
+def _make_quorum(context: Context, key: Key) -> TopologyPatch | None:
+    if messenger.owns(context.resources[key]):
+        return None  # it takes a new name, and a deployment
     error_queue = {"error_queue": True} if _can_get_error_queue(context, key) else {}
     return _changed(context.resources[key], type=QUORUM, **error_queue)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from rabbit_setup._audit.activity import Traffic
 from rabbit_setup._audit.context import AuditContext, about, audit_rule, connection_key
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._lint.registry import Finding
 from rabbit_setup._model.clients import named
@@ -80,8 +81,10 @@ def no_acknowledgements(context: AuditContext) -> Iterator[Finding]:
 @audit_rule("no-confirms", "warning")
 def no_confirms(context: AuditContext) -> Iterator[Finding]:
     """A publisher uses neither confirms nor transactions."""
+    with_messenger = {key.vhost_key for key in messenger.delay_exchanges(context.resources)}
     for vhost, clients in context.activity.clients.items():
         for client in clients.unconfirmed:
             evidence = f"Messages are published with no confirms by {client}, which never learns of a loss."
             cure = "Turn publisher confirms on, and send again what is not confirmed."
+            cure += " In Messenger, set confirm_timeout." if vhost in with_messenger else ""
             yield about(connection_key(vhost, client), evidence, cure)

@@ -9,6 +9,7 @@ from rabbit_setup._audit.activity import Activity
 from rabbit_setup._audit.context import AuditContext
 from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, TopologyPatch, topology_cure
 from rabbit_setup._audit.stuck import unread_queues
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._lint.registry import Rule, registered
 from rabbit_setup._lint.rules import all_rules
 from rabbit_setup._model.clients import named
@@ -71,7 +72,13 @@ Harm = Literal["losing", "stuck", "upgrade", "definitions", "unused"]
 
 # The worst first. Every other rule of lint is under `definitions`.
 RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
-    "losing": ("dropping-unroutable", "dead-letters-lost", "no-acknowledgements", "no-confirms"),
+    "losing": (
+        "dropping-unroutable",
+        "dead-letters-lost",
+        "quorum-expires",
+        "no-acknowledgements",
+        "no-confirms",
+    ),
     "stuck": (
         *("alarm", "no-leader", "left-traced", "unfinished-replacement", "unfinished-rename"),
         *("link-down", "no-consumer", "unlimited-prefetch"),
@@ -163,7 +170,7 @@ def _ready_for_quorum(context: AuditContext, results: list[AuditFinding]) -> lis
             "upgrade",
             (key,),
             f"The queue {quoted(key.name)} can become quorum.",
-            cure,
+            messenger.KEEP_DELAYS_CLASSIC if messenger.owns(context.resources[key]) else cure,
             topology_cure(CAN_BECOME_QUORUM, context, key),
         )
         for key in (queue.key for queue in upgrade.classic_queues(context))

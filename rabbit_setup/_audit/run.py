@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from rabbit_setup._audit.activity import Activity, Drops, FeatureFlag, Traffic
@@ -9,7 +10,10 @@ from rabbit_setup._audit.report import AuditReport, report
 from rabbit_setup._convert.export import read_inventory
 from rabbit_setup._convert.export_writer import write_down
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
+from rabbit_setup._convert.selection import mark_messenger, remove
 from rabbit_setup._files.topology import load_sources
+from rabbit_setup._frameworks import messenger
+from rabbit_setup._kinds.queue import QUORUM
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import has_counters, read_clients
 from rabbit_setup._management.counts import VhostQueues
@@ -22,6 +26,7 @@ from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.topology import Declared, Source
 from rabbit_setup._model.version import Version
+from rabbit_setup._routing.policies import type_of
 
 _PARALLEL_VHOSTS = 8
 
@@ -103,12 +108,18 @@ def _feature_flags(session: Session) -> dict[str, FeatureFlag] | None:
 
 def audit(session: Session, *, vhost: str | None, target: Version | None) -> AuditReport:
     inventory = read_inventory(session, vhost, is_partial=False)
+    mark_messenger(inventory)
+    # Delay queues are no part of the topology. One that will vanish with its messages is still reported.
+    delay_queues = filter(messenger.is_delay_queue, inventory.resources.values())
+    passed_over = {q.key for q in delay_queues if type_of(q) != QUORUM or messenger.is_daily(q)}
+    remove(passed_over, inventory)
     # The broker is slow to gather statistics, so it does that while we work on the export.
     with ThreadPoolExecutor(1) as pool:
         activity = pool.submit(read_activity, session, list(inventory.resources))
         declared = _as_exported(inventory)
     unseen = (note.message for note in inventory.notes if note.rule == NOT_CARRIED)
-    return report(declared, activity.result(), target, unseen)
+    queues = {key: counts for key, counts in activity.result().queues.items() if key not in passed_over}
+    return report(declared, replace(activity.result(), queues=queues), target, unseen)
 
 
 def _as_exported(inventory: Inventory) -> Declared:

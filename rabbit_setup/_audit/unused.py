@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rabbit_setup._audit.context import AuditContext, audit_rule
+from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._lint.context import named
 from rabbit_setup._lint.registry import Finding
@@ -32,6 +33,7 @@ def unused_exchange(context: AuditContext) -> Iterator[Finding]:
     """Nothing has been published to an exchange, and nothing else feeds it."""
     # The broker counts only what clients publish to an exchange itself.
     fed = context.alternates | set(context.dead_letter_exchanges.values())
+    fed |= messenger.delay_exchanges(context.resources)  # idle for as long as nothing fails
     for exchange in context.written("exchange"):
         key, traffic = exchange.key, (context.activity.traffic or {}).get(exchange.key)
         is_idle = traffic is not None and not traffic.published and key.name not in BUILT_IN_EXCHANGES

@@ -92,6 +92,9 @@ def _obstacles(context: AuditContext, queue: Resource) -> Iterator[str]:
     for name in queue["arguments"]:
         if (setting := checked_argument(name, context.version)) and QUORUM not in setting.argument_on:
             yield f"it has {name}"
+    counts = context.activity.queues.get(queue.key)
+    if "expires" in context.router.settings(queue.key) and not (counts and counts.takers):
+        yield "it expires and has no consumer, and declaring a quorum queue does not renew that"
     if context.router.settings(queue.key).get("overflow") == "reject-publish-dlx":
         yield "its overflow is reject-publish-dlx"
     if policy := context.policies.winner(queue):

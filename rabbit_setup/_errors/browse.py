@@ -90,12 +90,20 @@ def look(
 ) -> Iterator[Parked]:
     """The selected messages of `coverage.source`, in order. `coverage` is filled in on the way."""
     source = coverage.source
-    total = coverage.total = count_undisturbed(connection, source)
+    is_work = source.role == "work"
+    if is_work:
+        source.require_queue()
+    total = (
+        sure_counts(connection, source.key.name).ready if is_work else count_undisturbed(connection, source)
+    )
+    coverage.total = total
     if not total or limit == 0:
         return
     source.require_safe_to_browse()
     # All are taken, however few are wanted: a quorum queue puts what returns behind what returned earlier.
-    with QueueReader(connection, source.key.name, total, window=None) as reader:
+    # But work that is taken comes back marked as redelivered, so there the limit counts for more.
+    count = min(total, limit or total) if is_work else total
+    with QueueReader(connection, source.key.name, count, window=None) as reader:
         for delivery in reader:
             coverage.examined += 1
             if selection.takes(message := examine(delivery, source)):

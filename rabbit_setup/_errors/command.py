@@ -2,15 +2,15 @@
 
 import json
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import typer
 
-from rabbit_setup._errors.options import Limit, ParkedOptions
+from rabbit_setup._errors.options import Limit, ParkedOptions, WorkQueue
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import counted
@@ -53,12 +53,14 @@ def list_(
     group_by: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="WHAT", help="Count by cause, type, routing-key, exception-text or header:NAME."
+            metavar="WHAT",
+            help="Count by cause, type, routing-key, exception-text, hour, day or header:NAME.",
         ),
     ] = None,
     output_format: Annotated[
         Literal["text", "json", "markdown"], typer.Option("--format", help="The form of the output.")
     ] = "text",
+    work_queue: WorkQueue = False,
 ) -> int:
     """Count parked messages by queue, cause and type, with the oldest age.
 
@@ -69,7 +71,7 @@ def list_(
     from rabbit_setup._errors.summary import Summary
 
     selection, summary = parked.selection(), Summary(group_by or ())
-    with parked.sources(files, broker) as sources:
+    with _to_look_at(parked, files, broker, work_queue) as sources:
         coverages = browse(sources, selection, summary.add)
     if output_format == "json":
         print_json(summary_json(summary, coverages, selection.now))
@@ -86,6 +88,7 @@ def show(
     files: FileOptions,
     broker: BrokerOptions,
     limit: Limit = 10,
+    work_queue: WorkQueue = False,
     output_format: TextOrJson = "text",
 ) -> int:
     """Show messages with their cause, history, headers and body. It removes nothing.
@@ -99,7 +102,7 @@ def show(
     # Printed afterwards: a pager would keep the messages from everyone else for as long as it stays open.
     found: list[tuple[ParkingQueue, Parked]] = []
     selection = parked.selection()
-    with parked.sources(files, broker) as sources:
+    with _to_look_at(parked, files, broker, work_queue) as sources:
         coverages = browse(sources, selection, lambda *entry: found.append(entry), limit)
     if output_format == "json":
         print_json(
@@ -125,6 +128,7 @@ def export(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here. It must not exist.")
     ] = None,
     limit: Limit = None,
+    work_queue: WorkQueue = False,
 ) -> int:
     """Write messages as JSON Lines, bodies included. It removes nothing, and exits 3 if it is partial.
 
@@ -138,7 +142,7 @@ def export(
         file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
 
     selection = parked.selection()
-    with parked.sources(files, broker) as sources, _destination(output) as file:
+    with _to_look_at(parked, files, broker, work_queue) as sources, _destination(output) as file:
         coverages = browse(sources, selection, write, limit)
         exported = sum(coverage.matched for coverage in coverages)
         if not exported and _exit_code(coverages):
@@ -157,7 +161,8 @@ def replay(
         float | None, typer.Option(metavar="N", min=0.1, max=1e6, help="Messages a second.")
     ] = None,
     to: Annotated[
-        str | None, typer.Option(metavar="QUEUE", help="The queue for messages that name none that exists.")
+        str | None,
+        typer.Option(metavar="QUEUE", help="Send the messages to this queue, wherever they failed."),
     ] = None,
     from_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Send the messages of this export, with your edits.")
@@ -222,6 +227,18 @@ def discard(
     with parked.sources(files, broker) as sources:
         outcomes = _settle(sources, request, dry_run, asks=not yes)
     return _report(outcomes, request, dry_run, output_format)
+
+
+@contextmanager
+def _to_look_at(
+    parked: ParkedOptions, files: FileOptions, broker: BrokerOptions, is_work: bool
+) -> "Iterator[list[ParkingQueue]]":
+    from rabbit_setup._errors.work_queue_guard import require_consent_to_look
+
+    with parked.sources(files, broker, is_work=is_work) as sources:
+        for source in sources:
+            require_consent_to_look(source)
+        yield sources
 
 
 def _exit_code(coverages: "Sequence[Coverage]") -> int:

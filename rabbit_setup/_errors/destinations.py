@@ -16,6 +16,7 @@ from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
+from rabbit_setup._routing.deaths import is_wait_queue
 from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._terminal.state_folder import digest
 
@@ -27,24 +28,33 @@ def can_return(message: Parked, source: ParkingQueue) -> bool:
     if source.role == "unroutable" and message.failed_queue is None:
         return message.exchange != UNROUTABLE and source.has("exchange", message.exchange)
     queue = message.failed_queue
-    return queue is not None and queue != source.key.name and source.has("queue", queue)
+    is_elsewhere = queue != source.key.name or source.role == "work"
+    return queue is not None and is_elsewhere and source.has("queue", queue) and not _expires(source, queue)
+
+
+def _expires(source: ParkingQueue, queue: str) -> bool:
+    """A wait queue has no consumer to keep it alive, and a publish does not renew its `expires`."""
+    key = source.key.sibling("queue", queue)
+    return "expires" in source.router.settings(key) and is_wait_queue(source.router, key)
 
 
 def require_other_queue(source: ParkingQueue, to: str | None) -> None:
-    if to == source.key.name:
+    if to == source.key.name and source.role != "work":
         raise UsageError(
             f"--to names {source}, where the messages are parked. Name the queue that works on them."
         )
     if to is not None and not source.has("queue", to):
         raise BrokerError(f"There is no queue {quoted(to)} in vhost {quoted(source.key.vhost)}. Check --to.")
+    if to is not None and _expires(source, to):
+        raise BrokerError(
+            f"{quoted(to)} can expire with the messages in it. Name the queue that works on them."
+        )
 
 
 def redirected(message: Parked, source: ParkingQueue, to: str | None) -> Parked:
-    """The same message if it names a queue that exists, or else one for the queue `to`."""
-    if to is None or (message.failed_queue and can_return(message, source)):
-        return message
+    """The same message, unless `to` is another queue than its own."""
     require_other_queue(source, to)
-    return replace(message, failed_queue=to)
+    return message if to in (None, message.failed_queue) else replace(message, failed_queue=to)
 
 
 def as_it_arrived(message: Parked) -> Delivery:
@@ -60,6 +70,9 @@ def rotated_copy(message: Parked, source: ParkingQueue) -> Outgoing:
     name = source.key.name
     copy = moved_copy(message.delivery, name, queue=message.failed_queue or name)
     if source.role == "dead-letter":
+        if message.failure and message.failed_queue:  # its routing key may be all that names that queue
+            headers = copy.properties.headers.adding({header_names.QUEUE: message.failed_queue})
+            copy = copy._replace(properties=copy.properties._replace(headers=headers))
         return readdressed(copy, "", name)
     headers = copy.properties.headers.adding({header_names.EXCHANGE: message.exchange})
     return copy._replace(properties=copy.properties._replace(headers=headers))
@@ -89,6 +102,9 @@ class ReplayCopier:
         queue, delivery = message.failed_queue, as_it_arrived(message)
         if queue is None:
             return fresh_copy(delivery, message.exchange, message.routing_key)
+        if self._source.role == "work":
+            exchange = "" if message.routing_key == queue else self._fanout_to(queue)
+            return moved_copy(delivery, exchange, queue=queue, last_hop=True)
         if queue == self._source.work_queue:
             return replay_copy(delivery, queue)._replace(routing_key=message.routing_key)
         if message.failure and not message.failure.address:

@@ -13,6 +13,7 @@ from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.history import is_name
 from rabbit_setup._amqp.messages import Delivery, Properties, decode_properties, encode_properties
 from rabbit_setup._errors.export_record import EXPORT_FORMAT, as_json, json_name
+from rabbit_setup._errors.parked import WAITING
 from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.text import closest, printable, quoted
 
@@ -21,7 +22,17 @@ _NEEDED = {
     **dict.fromkeys((*_NAMES, "wire_properties", "body_encoding", "body"), str),
     **dict.fromkeys(("properties", "headers"), dict),
 }
-_KEYS = (*_NEEDED, "format", "failed_queue", "cause", "exception_text", "failures", "parked_at", "deaths")
+_KEYS = (
+    *_NEEDED,
+    "format",
+    "type",
+    "failed_queue",
+    "cause",
+    "exception_text",
+    "failures",
+    "parked_at",
+    "deaths",
+)
 _PROPERTIES = [name for name in Properties._fields if name != "headers"]
 _NUMBERS = {"delivery_mode": 2**8, "priority": 2**8, "timestamp": 2**64}
 
@@ -35,6 +46,8 @@ class ExportLine(NamedTuple):
     """With the edits."""
     edited_headers: list[str]
     edited_properties: list[str]
+    is_backup: bool
+    """It was exported from a work queue."""
 
 
 class LineError(RabbitSetupError):
@@ -136,7 +149,7 @@ def _line(number: int, record: dict[str, Any]) -> ExportLine:
     encode_properties(properties)  # a name that AMQP cannot carry fails here, and not half way through
     delivery = Delivery(record["exchange"], record["routing_key"], properties, _body(record))
     place = record["vhost"], record["queue"], record.get("failed_queue")
-    return ExportLine(number, *place, delivery, edited_headers, list(changes))
+    return ExportLine(number, *place, delivery, edited_headers, list(changes), record.get("cause") == WAITING)
 
 
 def _body(record: dict[str, Any]) -> bytes:

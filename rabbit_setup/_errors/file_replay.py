@@ -44,12 +44,14 @@ def checked(
     """The selected messages, once each of them is known to have a place to go to."""
     keys = [Key(session.connection, "queue", line.vhost, line.queue) for line in lines]
     sources: Mapping[Key, ParkingQueue] = sources_at(session, set(keys))
+    as_work = {key: replace(source, role="work") for key, source in sources.items()}
     entries: list[LineToReplay] = []
     for line, key in zip(lines, keys, strict=True):
-        message = _as_written(line, sources[key])
+        source = as_work[key] if line.is_backup else sources[key]
+        message = _as_written(line, source)
         if len(entries) != request.limit and request.selection.takes(message):
             with at_line(path, line.number):
-                entries.append(_entry(line, sources[key], redirected(message, sources[key], request.to)))
+                entries.append(_entry(line, source, redirected(message, source, request.to)))
     return entries
 
 
@@ -75,6 +77,8 @@ def _as_written(line: ExportLine, source: ParkingQueue) -> Parked:
 def _entry(line: ExportLine, source: ParkingQueue, message: Parked) -> LineToReplay:
     if line.vhost not in source.snapshot.vhosts:
         raise LineError(f'The broker has no vhost {quoted(line.vhost)}. Check the broker, or edit "vhost".')
+    if message.failure and message.failure.obstacle:
+        raise LineError(f"It cannot be replayed, since {message.failure.obstacle}. Remove the line.")
     if not can_return(message, source):
         fault = "The message names no queue"
         if queue := message.failed_queue:

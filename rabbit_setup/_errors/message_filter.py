@@ -1,5 +1,6 @@
 """The filters that every `errors` command shares."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -36,8 +37,8 @@ class MessageFilter:
     def takes(self, message: Parked) -> bool:
         properties = message.delivery.properties
         return (
-            _fits(self.causes, message.cause, message.cause.rpartition(".")[2])
-            and _fits(self.types, properties.type or "")
+            _fits(self.causes, message.cause, re.split(r"[.\\]", message.cause)[-1])
+            and (not self.types or _fits(self.types, name := message.type or "", name.rpartition("\\")[2]))
             and _fits(self.routing_keys, message.routing_key)
             and (not self.ids or properties.message_id in self.ids)
             and self._is_of_age(message.age(self.now))

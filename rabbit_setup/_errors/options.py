@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from rabbit_setup._errors.message_filter import MessageFilter
     from rabbit_setup._errors.sources import ParkingQueue
 
+WorkQueue = Annotated[
+    bool,
+    typer.Option("--work-queue", help="Look at --queue itself, although that marks messages as redelivered."),
+]
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many, from the head.")]
 
 
@@ -78,12 +82,16 @@ class ParkedOptions:
         )
 
     @contextmanager
-    def sources(self, files: FileOptions, broker: BrokerOptions) -> "Iterator[list[ParkingQueue]]":
+    def sources(
+        self, files: FileOptions, broker: BrokerOptions, *, is_work: bool = False
+    ) -> "Iterator[list[ParkingQueue]]":
         from rabbit_setup._errors.sources import find_sources
 
+        if is_work and self.queue is None:
+            raise UsageError("--work-queue needs --queue.")
         declared = files.load_if_any()
         with broker.sessions(declared.connections if declared else None) as sessions:
-            sources = find_sources(sessions, declared, files.vhost, self.queue)
+            sources = find_sources(sessions, declared, files.vhost, self.queue, is_work=is_work)
             if not sources:
                 where = "The files have" if declared else "This vhost has"
                 raise RabbitSetupError(

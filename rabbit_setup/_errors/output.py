@@ -111,16 +111,19 @@ def _outcome(outcome: QueueOutcome, verb: str) -> str:
     lines = [
         f"{verb} {bound}{outcome.taken:,} of {counted(outcome.total or 0, 'message')} from {outcome.source}."
     ]
-    if outcome.stranded:
+    if homeless := outcome.stranded - outcome.obstacles.total():
         lines.append(
-            f"Left {outcome.stranded:,} whose queue or exchange is unknown or no longer exists. "
+            f"Left {homeless:,} whose queue or exchange is unknown or no longer exists. "
             "--to names a queue for them."
         )
+    lines += [f"Left {count:,}, since for each {why}." for why, count in outcome.obstacles.items()]
     if outcome.spared or outcome.may_spare:
         which = f"Left {outcome.spared:,}" if outcome.spared else "It leaves any"
         lines.append(f"{which} with no sign of having failed in another queue. --any-queue takes those too.")
     if outcome.redirected and not outcome.failure:
-        lines.append(f"{outcome.redirected:,} of them named no queue that exists, and go to that of --to.")
+        lines.append(
+            f"{outcome.redirected:,} of them go to the queue of --to, which is not where they failed."
+        )
     if outcome.rotated:
         others = counted(outcome.rotated, "other message")
         lines.append(f"Rotated the queue: {others} went to its back as copies, in their order.")

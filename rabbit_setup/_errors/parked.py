@@ -13,6 +13,8 @@ from rabbit_setup._model.names import UNROUTABLE
 from rabbit_setup._routing.messages import RoutedMessage
 
 UNKNOWN_CAUSE = "unknown"
+WAITING = "waiting"
+"""Stands in for the cause of a message in a work queue."""
 _LARGEST_SECONDS = 10**11  # past this, the publisher's timestamp is in some other unit
 
 
@@ -37,6 +39,11 @@ class Parked:
         """One that failed in this very queue has come back for another try, and is work."""
         has_sign = self.failed_queue is not None or self.is_exception or self.failure is not None
         return has_sign and self.failed_queue != source.key.name
+
+    @property
+    def type(self) -> str | None:
+        own = (f.failures.message_type(self.delivery) for f in FRAMEWORKS if f.failures)
+        return self.delivery.properties.type or next(filter(None, own), None)
 
     @property
     def exception_text(self) -> str | None:
@@ -67,8 +74,13 @@ def examine(delivery: Delivery, source: ParkingQueue) -> Parked:
             delivery, _unrouted_by(delivery), delivery.routing_key, None, UNROUTABLE, False, parked_at
         )
 
+    if source.role == "work":
+        return Parked(
+            delivery, delivery.exchange, delivery.routing_key, source.key.name, WAITING, False, parked_at
+        )
+
     copied_in = _text(delivery, header_names.QUEUE)
-    queue = source.work_queue or _failed_queue(deaths, copied_in)
+    queue = source.work_queue or _failed_queue(deaths, copied_in) or _only_feeder(source)
     # A worker's copy starts with no deaths, so a death in the queue came after any exception.
     reason = next((death.reason for death in deaths if death.queue == queue), None)
     exception = _text(delivery, header_names.EXCEPTION) if not reason and copied_in in (None, queue) else None
@@ -79,7 +91,7 @@ def examine(delivery: Delivery, source: ParkingQueue) -> Parked:
         cause = reason or exception or UNKNOWN_CAUSE
         return Parked(delivery, exchange, key, queue, cause, bool(exception), parked_at)
 
-    rejected_by = next((death.queue for death in deaths if death.reason != "expired"), None)
+    rejected_by = next((death.queue for death in deaths if death.reason != "expired"), _only_feeder(source))
     queue = source.work_queue or failure.queue or rejected_by or _only_queue_at(failure, delivery, source)
     return Parked(
         delivery,
@@ -96,6 +108,10 @@ def read_failure(delivery: Delivery, parked_in: str) -> Failure | None:
     """As the first framework that knows the message has recorded it."""
     found = (framework.failures.read(delivery, parked_in) for framework in FRAMEWORKS if framework.failures)
     return next(filter(None, found), None)
+
+
+def _only_feeder(source: ParkingQueue) -> str | None:
+    return source.named_by[0] if len(source.named_by) == 1 else None
 
 
 def _has_failed_since(failure: Failure, deaths: list[Death]) -> bool:

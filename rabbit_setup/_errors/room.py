@@ -35,7 +35,11 @@ class Rooms:
         router = source.router
         self._limited: dict[Key, Drops] = {}
         for key, queue in router.resources.items():
-            if key.kind == "queue" and key.vhost == source.key.vhost and key != source.key:
+            if (
+                key.kind == "queue"
+                and key.vhost == source.key.vhost
+                and (key != source.key or source.role == "work")
+            ):
                 settings = router.settings(key)
                 drops = Drops.of(settings, type_of(queue), router.version)
                 # What expires there is parked again.

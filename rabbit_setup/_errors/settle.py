@@ -42,7 +42,7 @@ class SettleRequest:
     """The most to take, from all queues together."""
     rate: float | None = None
     to: str | None = None
-    """The queue for messages that name none that exists."""
+    """The queue for every message, wherever it failed."""
     any_queue: bool = False
     """The user's word that all in the queue may go."""
     may_lose: bool = False
@@ -65,6 +65,8 @@ class QueueOutcome:
     """Replayed or discarded. After a failure, only those that are certain."""
     stranded: int = 0
     """Selected for a replay, but with no place to return to."""
+    obstacles: Counter[str] = field(default_factory=Counter)
+    """Those of `stranded` that could not be given new attempts, by reason."""
     spared: int = 0
     """Selected for a discard, but with no sign of failure."""
     redirected: int = 0
@@ -80,6 +82,10 @@ class QueueOutcome:
         """Count a selected message."""
         if request.needs_sign_of_failure(self.source) and not message.has_failed_outside(self.source):
             self.spared += 1
+            return False
+        if request.action == "replay" and message.failure and message.failure.obstacle:
+            self.stranded += 1
+            self.obstacles[message.failure.obstacle] += 1
             return False
         if redirected(message, self.source, request.to) is not message:
             self.redirected += 1
@@ -193,6 +199,7 @@ class _Sorter:
         outcome = self._outcome
         earlier = self._settled = outcome.taken
         self._quota, outcome.stranded = quota, 0
+        outcome.obstacles.clear()
 
         def note(tally: Tally) -> None:
             self._settled = earlier + tally.moved + tally.discarded

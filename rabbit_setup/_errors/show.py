@@ -9,7 +9,7 @@ from rabbit_setup._amqp import header_names, history
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._errors.contents import masked_text, readable_body, value_text
 from rabbit_setup._errors.export_record import record
-from rabbit_setup._errors.parked import Parked
+from rabbit_setup._errors.parked import WAITING, Parked
 from rabbit_setup._errors.sources import ParkingQueue
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, printable, quoted
@@ -23,7 +23,7 @@ _SHOWN_AS_HISTORY = ("x-death", header_names.DEATHS)
 def message_json(source: ParkingQueue, message: Parked) -> dict[str, Any]:
     body = readable_body(message.delivery)
     unpacked = {"unpacked_body": value_text(body.data)} if body.was_packed else {}
-    return {**record(source, message), **unpacked}
+    return {**record(source, message), "type": message.type, **unpacked}
 
 
 def message_text(source: ParkingQueue, message: Parked, now: datetime) -> str:
@@ -39,14 +39,14 @@ def message_text(source: ParkingQueue, message: Parked, now: datetime) -> str:
 def _facts(message: Parked, now: datetime) -> Iterator[tuple[str, str]]:
     delivery = message.delivery
     yield "cause", f"{message.cause}: {message.exception_text}" if message.exception_text else message.cause
-    if message.failed_queue:
+    if message.failed_queue and message.cause != WAITING:
         times = f", {counted(message.failures, 'time')}" if message.failures else ""
         yield "failed in", f"{quoted(message.failed_queue)}{times}"
     if (age := message.age(now)) is not None:
         yield "parked", f"{message.parked_at:%Y-%m-%d %H:%M:%S} UTC, {format_age(age)} ago"
     yield "sent to", f"exchange {quoted(message.exchange)} with key {quoted(message.routing_key)}"
-    if delivery.properties.type:
-        yield "type", delivery.properties.type
+    if message_type := message.type:
+        yield "type", message_type
     if deaths := history.deaths(delivery.headers):
         yield "history", "\n".join(map(_death, deaths))
     if message.traceback:

@@ -16,7 +16,7 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
-from rabbit_setup._routing.deaths import delivery_limit
+from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit
 from rabbit_setup._routing.limits import interruption_risk
 from rabbit_setup._routing.router import Router
 
@@ -26,9 +26,12 @@ class ParkingQueue:
     """A queue of parked messages, as it is on the broker."""
 
     key: Key
-    role: Literal["error", "unroutable", "dead-letter"]
+    role: Literal["error", "unroutable", "dead-letter", "work"]
+    """`work` is a queue that the user has agreed to have looked at, whatever it holds."""
     session: Session = field(repr=False, compare=False)
     snapshot: Snapshot = field(repr=False, compare=False)
+    named_by: tuple[str, ...] = field(default=(), compare=False)
+    """The queues that name it under `error_queue`."""
 
     def __str__(self) -> str:
         return f"{quoted(self.key.name)} in vhost {quoted(self.key.vhost)}"
@@ -61,7 +64,8 @@ class ParkingQueue:
         return delivery_limit(self.router, self.key)
 
     def require_safe_to_browse(self) -> None:
-        if (limit := self.delivery_limit) is not None:
+        keeps_dead = self.role == "work" and DEAD_LETTER_EXCHANGE in self.router.settings(self.key)
+        if (limit := self.delivery_limit) is not None and not keeps_dead:
             raise BrokerError(
                 f"{self} has a delivery limit of {limit}, so looking at its messages could drop some. "
                 f"Set its delivery-limit to {BROWSABLE_DELIVERY_LIMIT}."
@@ -85,7 +89,12 @@ def declared_sources(declared: Declared) -> Iterator[Key]:
 
 
 def find_sources(
-    sessions: Mapping[str, Session], declared: Declared | None, vhost: str | None, queue: str | None
+    sessions: Mapping[str, Session],
+    declared: Declared | None,
+    vhost: str | None,
+    queue: str | None,
+    *,
+    is_work: bool = False,
 ) -> list[ParkingQueue]:
     """The one that `queue` stands for, or else all. Without files, the broker's own objects tell."""
     sources: list[ParkingQueue] = []
@@ -101,7 +110,20 @@ def find_sources(
             )
             keys = [key for key in declared_sources(declared) if key.connection == name]
         generated = [generated_source(key, session, snapshot) for key in keys]
-        sources += generated if queue is None else _named(queue, generated, session, snapshot)
+        named = [
+            ParkingQueue(key, "dead-letter", session, snapshot, tuple(feeder.name for feeder in feeders))
+            for key, feeders in (declared.named_error_queues.items() if declared else ())
+            if key.connection == name and key not in keys
+        ]
+        if queue is None:
+            sources += generated + named
+        elif is_work:
+            places = (Key(name, "queue", each, queue) for each in sorted(snapshot.vhosts))
+            sources += [
+                ParkingQueue(key, "work", session, snapshot) for key in places if key in snapshot.resources
+            ]
+        else:
+            sources += _named(queue, generated, named, session, snapshot)
     if queue is not None and not sources:
         raise BrokerError(f"There is no queue {quoted(queue)}. Check the name, and --vhost.")
     if queue is not None and len(sources) > 1:
@@ -122,6 +144,8 @@ def sources_at(session: Session, queues: Collection[Key]) -> dict[Key, ParkingQu
 
 
 def generated_source(key: Key, session: Session, snapshot: Snapshot) -> ParkingQueue:
+    if key.name != UNROUTABLE and not key.name.endswith(LadderNames("").error):
+        return ParkingQueue(key, "dead-letter", session, snapshot)  # `error_queue` names it
     return ParkingQueue(key, "unroutable" if key.name == UNROUTABLE else "error", session, snapshot)
 
 
@@ -133,11 +157,20 @@ def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
 
 
 def _named(
-    name: str, declared: list[ParkingQueue], session: Session, snapshot: Snapshot
+    name: str, declared: list[ParkingQueue], by_name: list[ParkingQueue], session: Session, snapshot: Snapshot
 ) -> Iterator[ParkingQueue]:
     """In each vhost. A work queue's name stands for its error queue, never for the work queue itself."""
     generated = {source.key for source in declared}.union(_live_sources(snapshot))
     for vhost in sorted(snapshot.vhosts):
+        here = [source for source in by_name if source.key.vhost == vhost]
+        if found := [s for s in here if name == s.key.name] or [s for s in here if name in s.named_by]:
+            if name != found[0].key.name and len(found[0].named_by) > 1:
+                raise UsageError(
+                    f"{quoted(name)} shares {found[0]} with other queues. Name that with --queue, "
+                    "and add a filter."
+                )
+            yield found[0]
+            continue
         for key in (Key(snapshot.connection, "queue", vhost, n) for n in (LadderNames(name).error, name)):
             if key in generated:
                 yield generated_source(key, session, snapshot)
@@ -164,5 +197,5 @@ def _refuse_work_queue(queue: Resource, snapshot: Snapshot) -> None:
     if "x-dead-letter-exchange" in queue["arguments"] or not points_at_itself:
         raise UsageError(
             f"{quoted(queue.key.name)} is a work queue that dead-letters to {quoted(str(exchange))}. "
-            "Name the queue that holds its dead letters."
+            "Name the queue that holds its dead letters. To look at the work itself, add --work-queue."
         )

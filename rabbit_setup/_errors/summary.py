@@ -25,9 +25,15 @@ class Column(NamedTuple):
     read: Callable[[Parked], str | None]
 
 
+def _parked_in(period: str) -> Callable[[Parked], str | None]:
+    return lambda message: message.parked_at.strftime(period) if message.parked_at else None
+
+
 _COLUMNS = {
     "cause": Column("cause", "Cause", lambda message: message.cause),
-    "type": Column("type", "Type", lambda message: message.delivery.properties.type),
+    "type": Column("type", "Type", lambda message: message.type),
+    "hour": Column("hour", "Hour (UTC)", _parked_in("%Y-%m-%d %H:00")),
+    "day": Column("day", "Day (UTC)", _parked_in("%Y-%m-%d")),
     "routing-key": Column("routing_key", "Routing key", lambda message: message.routing_key),
     "exception-text": Column(
         "exception_text", "Exception text", lambda m: m.exception_text and redact(m.exception_text)

@@ -1,10 +1,11 @@
 """Whether a queue that the user named holds dead letters, or work that has not failed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rabbit_setup._errors.message_filter import MessageFilter
 from rabbit_setup._errors.settle import SettleRequest, settle
 from rabbit_setup._errors.sources import ParkingQueue
+from rabbit_setup._frameworks import FRAMEWORKS, messenger
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
@@ -22,7 +23,25 @@ def require_dead_letters(source: ParkingQueue, request: SettleRequest) -> None:
 
 
 def _doubt(source: ParkingQueue, request: SettleRequest) -> str | None:
+    # A replay takes only what names its origin. For --to, which takes all, and for a discard, which is for
+    # good, only the queue's name can tell.
+    is_plain_replay = request.action == "replay" and not request.to
+    return _doubt_about(source, lambda: is_plain_replay and _has_a_message_to_return(source))
+
+
+def require_consent_to_look(source: ParkingQueue) -> None:
+    if source.role == "dead-letter" and (doubt := _doubt_about(source, lambda: False)):
+        raise RefusedError(
+            f"{source} may hold work that has not failed, since {doubt}. A look marks messages as "
+            "redelivered, which some consumers take for a failure. To accept that, add --work-queue. "
+            "If failures end up there, name it under error_queue."
+        )
+
+
+def _doubt_about(source: ParkingQueue, shows_failures: Callable[[], bool]) -> str | None:
     source.require_queue()
+    if source.named_by:
+        return None
     router, here = source.router, source.key
     onward = [end for end in _dead_letter_ends(router, here) if end != here]
     if onward and deaths.is_wait_queue(router, here):
@@ -30,11 +49,12 @@ def _doubt(source: ParkingQueue, request: SettleRequest) -> str | None:
     others = (key for key in router.resources if key[:3] == here[:3] and key != here)
     feeders = [queue for queue in others if here in _dead_letter_ends(router, queue)]
     if not feeders:
-        # Some frameworks publish to their error queue themselves. A replay takes only what names its origin.
-        # For --to, which takes all, and for a discard, which is for good, only the queue's name can tell.
-        is_plain_replay = request.action == "replay" and not request.to
+        # Some frameworks publish to their error queue themselves.
+        is_put_aside = any(here.name.endswith(framework.unread_queue_suffixes) for framework in FRAMEWORKS)
         is_proven = not onward and (
-            deaths.has_error_name(here) or (is_plain_replay and _has_a_message_to_return(source))
+            deaths.has_error_name(here)
+            or is_put_aside
+            or (here not in messenger.recognise(router.resources) and shows_failures())
         )
         return None if is_proven else "nothing dead-letters into it"
     if all(deaths.is_wait_queue(router, queue) for queue in feeders) and not deaths.has_error_name(here):

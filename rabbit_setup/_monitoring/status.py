@@ -46,6 +46,7 @@ class QueueStatus:
     has_ladder: bool
     waiting: int | None = None
     parked: int | None = None
+    names_error_queue: bool = False
 
     @property
     def exists(self) -> bool:
@@ -95,14 +96,17 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
     for name, ladder in ladders.items():
         waits[name].update(LadderNames(name).wait_queue(*step) for step in enumerate(ladder.delays, 1))
     generated = [queue for name in ladders for queue in (LadderNames(name).error, *waits[name])]
-    counts = listing.count([*(key.name for key in queues), *generated, UNROUTABLE])
+    named = [key.name for key in declared.named_error_queues if key.vhost_key == vhost]
+    counts = listing.count([*(key.name for key in queues), *generated, *named, UNROUTABLE])
     renames = unfinished_renames(session, vhost, listing)
     session.close_amqp(vhost.name)
 
     def status(key: Key) -> QueueStatus:
         delayed = counts[key.name].delayed
         if key.name not in ladders:
-            return QueueStatus(key, counts[key.name], has_ladder=False, waiting=delayed or None)
+            failed = declared.error_queue(key)
+            parked = counts[failed.name].messages if failed else None
+            return QueueStatus(key, counts[key.name], False, delayed or None, parked, bool(failed))
         waiting = sum_if_known([delayed, *(counts[name].messages for name in waits[key.name])])
         return QueueStatus(key, counts[key.name], True, waiting, counts[LadderNames(key.name).error].messages)
 

@@ -16,10 +16,13 @@ class Watch(NamedTuple):
     queue: Key
     limit: float
     """A count, or seconds."""
+    error_queue: Key | None = None
 
     @property
     def counted_queue(self) -> str:
-        return LadderNames(self.queue.name).error if self.alert in _ON_ERROR_QUEUE else self.queue.name
+        if self.alert not in _ON_ERROR_QUEUE:
+            return self.queue.name
+        return self.error_queue.name if self.error_queue else LadderNames(self.queue.name).error
 
 
 def watches(declared: Declared) -> dict[Key, list[Watch]]:
@@ -27,7 +30,7 @@ def watches(declared: Declared) -> dict[Key, list[Watch]]:
     found = {}
     for vhost, queues in own_queues(declared).items():
         own = [
-            Watch(alert, queue, limit / 1000 if alert in _DURATIONS else limit)
+            Watch(alert, queue, limit / 1000 if alert in _DURATIONS else limit, declared.error_queue(queue))
             for queue in queues
             for alert, limit in declared.setting(queue, "alerts", {}).items()
         ]

@@ -18,4 +18,6 @@ print(*sorted(framework.name for framework in package.FRAMEWORKS), "pika" in sys
         [sys.executable, "-c", program, tmp_path], capture_output=True, text=True, check=True
     )
 
-    assert result.stdout == "Acme Celery MassTransit NServiceBus Nameko Rebus Spring False\n"
+    assert (
+        result.stdout == "Acme Celery MassTransit NServiceBus Nameko Rebus Spring Symfony Messenger False\n"
+    )

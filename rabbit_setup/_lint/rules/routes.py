@@ -1,8 +1,9 @@
 """Where published messages go."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from rabbit_setup._frameworks import FRAMEWORKS, messenger
+from rabbit_setup._frameworks.base import Framework
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
@@ -11,9 +12,6 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import matches_glob
 from rabbit_setup._routing.messages import RoutedMessage, route_message
-
-if TYPE_CHECKING:
-    from rabbit_setup._frameworks.base import Framework
 
 
 @rule("route-mismatch", "error", needs_every_file=True)
@@ -86,13 +84,9 @@ def broken_alternate_exchange(context: Context) -> Iterator[Finding]:
 @rule("drops-unroutable", "warning", needs_every_file=True)
 def drops_unroutable(context: Context) -> Iterator[Finding]:
     """An exchange drops, without a word, the messages that no binding matches."""
-    for_dead_letters = set(context.dead_letter_exchanges.values())
-    exchanges = context.written("exchange")
-    dropping = [e for e in exchanges if e.key not in for_dead_letters and _can_drop(context, e)]
-    if not dropping:
-        return
-    from rabbit_setup._frameworks import FRAMEWORKS  # most files never need them
-
+    # Messenger binds a delay queue before each publish to it.
+    exempt = {*context.dead_letter_exchanges.values(), *messenger.delay_exchanges(context.resources)}
+    dropping = [e for e in context.written("exchange") if e.key not in exempt and _can_drop(context, e)]
     broadcasts = _broadcasts_by_vhost(context, FRAMEWORKS)
     meant_to_drop = [glob for framework in FRAMEWORKS for glob in framework.broadcast_exchanges]
     for exchange in dropping:
@@ -108,7 +102,7 @@ def drops_unroutable(context: Context) -> Iterator[Finding]:
             )
 
 
-def _broadcasts_by_vhost(context: Context, frameworks: "list[Framework]") -> dict[Key, list[str]]:
+def _broadcasts_by_vhost(context: Context, frameworks: list[Framework]) -> dict[Key, list[str]]:
     """Globs for the broadcast exchanges of the frameworks that are in use there."""
     found: dict[Key, list[str]] = {}
     for framework in frameworks:
