@@ -37,7 +37,8 @@ def test_work_that_has_not_failed_goes_only_on_the_users_word(broker, make_proje
         for action in ("discard --yes", "discard --dry-run", "replay --yes"):
             result = project.cli(f"errors {action} --queue {name}")
             assert (result.code, doubt in result.err, "--any-queue" in result.err) == (1, True, True), name
-        assert "1 parked message" in project.cli(f"errors list --queue {name}").out
+        assert "marks messages as redelivered" in project.cli(f"errors list --queue {name}").err
+        assert "1 parked message" in project.cli(f"errors list --work-queue --queue {name}").out
         project.await_ready(name, 1)
 
     for words in ("jobs --any-queue", "perishable.dlq", "graveyard"):

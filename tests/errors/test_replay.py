@@ -65,17 +65,17 @@ def test_one_type_of_20000_is_replayed_and_no_other_although_the_command_is_kill
 
 
 def test_a_queue_too_long_to_see_is_reported_as_partial_and_rotated(broker, make_project):
-    project = make_project(broker, "queues: {graveyard: {type: classic}, work: {type: classic}}")
+    project = make_project(broker, "queues: {dead: {type: classic}, work: {type: classic}}")
     wanted = failed("work", "KeyError")
-    project.send("", (("graveyard", b"%d" % n, wanted if n in (5, 65_599) else None) for n in range(65_600)))
+    project.send("", (("dead", b"%d" % n, wanted if n in (5, 65_599) else None) for n in range(65_600)))
 
-    assert "only the first 65,535 of 65,600" in project.cli("errors list --queue graveyard").out
-    result = project.cli("errors replay --queue graveyard --exception KeyError")
+    assert "only the first 65,535 of 65,600" in project.cli("errors list --queue dead").out
+    result = project.cli("errors replay --queue dead --exception KeyError")
     assert "Replayed 2 of 65,600" in result.out
     assert "Rotated the queue: 65,598 other messages" in result.out
     assert bodies(project.take("work")) == [b"5", b"65599"]
-    project.await_ready("graveyard", 65_598)
-    head = project.cli("errors show --queue graveyard --limit 6 --format json").json()["messages"]
+    project.await_ready("dead", 65_598)
+    head = project.cli("errors show --queue dead --limit 6 --format json").json()["messages"]
     assert [message["body"] for message in head] == list("012346")
 
 
@@ -277,17 +277,17 @@ def test_a_queue_is_never_overfilled_and_its_consumers_set_the_pace(broker, make
 
 def test_nothing_is_replayed_to_where_it_would_expire_unseen(broker, make_project):
     project = make_project(
-        broker, "queues: {graveyard: {type: classic}, work: {type: classic, arguments: {x-message-ttl: 1m}}}"
+        broker, "queues: {dead: {type: classic}, work: {type: classic, arguments: {x-message-ttl: 1m}}}"
     )
-    project.send("", [("graveyard", body, failed("work", "KeyError")) for body in numbered(3)])
-    assert project.cli("errors export --queue graveyard -o e.jsonl").code == 0
+    project.send("", [("dead", body, failed("work", "KeyError")) for body in numbered(3)])
+    assert project.cli("errors export --queue dead -o e.jsonl").code == 0
 
-    for source in ("--queue graveyard", "--from-file e.jsonl"):
+    for source in ("--queue dead", "--from-file e.jsonl"):
         result = project.cli(f"errors replay {source}")
         assert (result.code, "its message-ttl could drop" in result.out) == (1, True), result.text
     assert project.ready("work") == 0
 
-    assert project.cli("errors replay --queue graveyard --allow loses-messages").code == 0
+    assert project.cli("errors replay --queue dead --allow loses-messages").code == 0
     assert bodies(project.take("work")) == numbered(3)
 
 

@@ -98,8 +98,7 @@ def test_failures_are_listed_replayed_and_parked_again_with_least_privilege(proj
             assert errors(project, "replay --yes --queue failed", *to).code == 0
             eventually(lambda: len(app.attempts()) == attempts and project.ready("failed"))  # noqa: B023
         eventually(lambda: "1 parked" in project.run("check").out)
-        status = project.run("status").out.splitlines()
-        assert next(row for row in status if row.startswith("messages")).split()[-1] == "1"
+        eventually(lambda: '"parked": 1' in project.run("status", "--format", "json").out)
         assert project.cli(f"errors replay {project.path} --yes --queue messages").code == 0
         eventually(lambda: app.handled() == [name])
     assert (len(app.attempts()), project.ready("failed")) == (10, 0)
