@@ -1,13 +1,14 @@
 """Read who is connected to a vhost, who consumes and who publishes."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
 from rabbit_setup._kinds.base import Row
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.counts import is_polled, was_polled
+from rabbit_setup._management.counts import QUIET_SECONDS, is_polled, was_polled
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
 from rabbit_setup._model.clients import ByName, Client, Consumer, Poller, Rates, VhostClients, named
@@ -147,6 +148,23 @@ def read_by_name(session: Session, vhost: str, clients: VhostClients) -> ByName:
     if others := clients.of_other_protocols:
         return ByName(None, f"the broker does not count what these publish: {named(others)}")
     return ByName(False, "the broker has counted no such publish")
+
+
+def await_newcomers(session: Session, vhosts: Collection[str]) -> None:
+    """Until the statistics can show what the youngest connection does.
+
+    Call it before we connect ourselves.
+    """
+    try:
+        # The first list is exact. The second has the times, and lags.
+        exact = session.client.rows("connections", query="disable_stats=true")
+        listed = session.client.rows("connections", query="columns=name,connected_at")
+    except (RejectedError, NotFoundError):
+        return
+    times = {row.get("name"): row["connected_at"] / 1000 for row in listed if "connected_at" in row}
+    born = (times.get(row["name"], time.time()) for row in exact if row.get("vhost") in vhosts)
+    if (left := min(max(born, default=0) + QUIET_SECONDS - time.time(), QUIET_SECONDS)) > 0:
+        session.clock.wait(left, "for the broker to list its newest clients")
 
 
 def await_clients(session: Session, vhost: str, is_enough: Callable[[VhostClients], object]) -> VhostClients:

@@ -7,7 +7,13 @@ from functools import partial
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.clients import await_clients, consumers_of, read_by_name, read_clients
+from rabbit_setup._management.clients import (
+    await_clients,
+    await_newcomers,
+    consumers_of,
+    read_by_name,
+    read_clients,
+)
 from rabbit_setup._management.counts import count_queues, prove_empty
 from rabbit_setup._management.firehose import why_no_catch
 from rabbit_setup._management.reader import keeps_statistics, read_alarms, read_free_disk, read_plugins
@@ -19,6 +25,7 @@ from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.plan import PlannedStep, Rename, Step
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._model.version import Since
 from rabbit_setup._plan import renames
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Applications, Facts
@@ -42,6 +49,9 @@ class BrokerFacts(Facts):
     def counts(
         self, transition: Transition, queues: Sequence[Key], to_prove: Sequence[Key]
     ) -> Mapping[Key, Counts]:
+        replaced = {s.key.vhost for s in transition.steps if (s.key.kind, s.action) == ("queue", "replace")}
+        if replaced and self._on_wait and transition.version < Since.COMMIT_FAILS_FOR_A_DELETED_QUEUE:
+            await_newcomers(self._session, replaced)  # one of them may use transactions
         count = partial(count_queues, without_amqp=vhosts_granted_soon(transition.steps, transition.snapshot))
         counts = count(self._session, queues)
         if self._on_wait:

@@ -143,15 +143,6 @@ class TransactionalPublisher(LivePublisher):
                     self.confirmed.append(body)
 
 
-def await_listed_transaction(project):
-    """The broker lists a new connection only after some seconds."""
-    eventually(
-        lambda: any(
-            row.get("transactional") for row in project.broker.get("vhosts", project.vhost, "channels")
-        )
-    )
-
-
 class DispatchingConsumer(LiveConsumer):
     """Knows the exchange `x` and the default one. It dies on a message that comes through any other."""
 

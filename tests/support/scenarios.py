@@ -19,7 +19,6 @@ from tests.support.ladders import (
     LivePublisher,
     PollingConsumer,
     TransactionalPublisher,
-    await_listed_transaction,
     preload,
 )
 from tests.support.project import Project, allow
@@ -124,8 +123,6 @@ class Trial:
                 publishers = {
                     number: self._load(number, first_consumers, publishing) for number in self.numbers
                 }
-                if scenario.through == "transaction" and scenario.publishers != "none":
-                    await_listed_transaction(self.old)
                 self._run(scenario.fault)
                 publishing.close()
                 for number, publisher in publishers.items():

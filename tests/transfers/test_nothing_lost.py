@@ -14,7 +14,6 @@ from tests.support.ladders import (
     LiveConsumer,
     LivePublisher,
     TransactionalPublisher,
-    await_listed_transaction,
     preload,
 )
 from tests.support.project import Project, allow
@@ -116,7 +115,6 @@ def test_a_transaction_on_rabbitmq_3_is_a_hazard_that_names_its_client(start_bro
     write(project).apply()
 
     with TransactionalPublisher(project, "x", "k", pause=2):
-        await_listed_transaction(project)
         text = write(project, type="quorum").refused(*MOVE)
 
     assert ("--allow loses-messages" in text, "transaction" in text, '"ledger"' in text) == (True,) * 3, text
