@@ -76,9 +76,8 @@ class _Transports:
 
     def rights(self, used: list[Key]) -> Iterator[tuple[str, str]]:
         """As (right, name). A worker also publishes to its failure transport."""
-        origins = ((key, self._resources[key].origin) for key in filter(self._retries_in, used))
-        names = ((key, origin.body.get("error_queue")) for key, origin in origins if origin and origin.body)
-        failed = [key.sibling("queue", name) for key, name in names if isinstance(name, str)]
+        workers = filter(self._retries_in, used)
+        failed = [key.sibling("queue", name) for key in workers for name in self._named(key, "error_queue")]
         yield from (("write", exchange.name) for key in failed for exchange in self._exchanges(key))
         for exchange in {exchange for key in (*used, *failed) for exchange in self._exchanges(key)}:
             declared = [queue for queue in self._queues[exchange] if self._resources[queue].is_apps]
@@ -87,9 +86,14 @@ class _Transports:
                 yield "configure", exchange.name
 
     def rights_to_delay(self, used: list[Key]) -> Iterator[tuple[str, str]]:
-        """As (right, pattern)."""
+        """As (right, pattern). After a rename, the old workers go on retrying under the old name."""
         for key in used:
-            for exchange in self._exchanges(key) if key.kind == "exchange" or self._retries_in(key) else ():
-                yield from messenger.rights_to_delay(
-                    exchange.name, [key.name] if key != exchange else [], escape
-                )
+            if key.kind == "exchange" or self._retries_in(key):
+                retried = [key.name, *self._named(key, "renamed_from")] if key.kind == "queue" else []
+                for exchange in self._exchanges(key):
+                    yield from messenger.rights_to_delay(exchange.name, retried, escape)
+
+    def _named(self, queue: Key, setting: str) -> list[str]:
+        origin = self._resources[queue].origin
+        name = origin.body.get(setting) if origin and origin.body else None
+        return [name] if isinstance(name, str) else []

@@ -138,11 +138,17 @@ def test_a_ladder_is_refused_until_messenger_s_own_retries_are_off(project, seri
 
 @pytest.mark.long
 def test_the_move_to_quorum_loses_no_retry(project, serializer):
-    declare(project, default_queue_type="classic").set_up()
+    def declare_for(queue, **sections):
+        permissions = {project.vhost: {"consume": [queue], "publish": ["messages"]}}
+        users = {project.vhost: {"password": "secret"}}
+        return declare(project, root={"users": users}, permissions=permissions, **sections)
+
+    declare_for("messages", default_queue_type="classic").set_up()
+    login = f"{project.vhost}:secret"
     retry = {"max_retries": 3, "delay": 2000, "multiplier": 1}
     application(project, serializer).run("setup")
-    old = application(project, serializer, retry, auto_setup=False)
-    new = application(project, serializer, retry, auto_setup=False, queues={"messages.v2": []})
+    old = application(project, serializer, retry, login, auto_setup=False)
+    new = application(project, serializer, retry, login, auto_setup=False, queues={"messages.v2": []})
     sent = []
 
     def send():
@@ -153,7 +159,7 @@ def test_the_move_to_quorum_loses_no_retry(project, serializer):
     with old.working("async"):
         send()
         eventually(lambda: delay_queues(project))
-        declare(project, default_queue_type="quorum")
+        declare_for("messages", default_queue_type="quorum")
         changes = {change["name"]: change for change in project.plan()["changes"]}
         for name, reason in ((project.vhost, "delay queues vanish"), ("messages", "return to it by name")):
             assert "loses-messages" in changes[name]["hazards"]
@@ -161,7 +167,7 @@ def test_the_move_to_quorum_loses_no_retry(project, serializer):
 
         renamed = {"renamed_from": "messages", "type": "quorum", "bindings": [{"exchange": "messages"}]}
         queues = {"messages.v2": renamed, "failed": {"bindings": [{"exchange": "failed"}]}}
-        declare(project, default_queue_type="classic", queues=queues)
+        declare_for("messages.v2", default_queue_type="classic", queues=queues)
         send()
         project.apply(*allow("moves-messages"))
         send()
@@ -174,3 +180,14 @@ def test_the_move_to_quorum_loses_no_retry(project, serializer):
         name: project.queue(name)["type"] for name in ("messages.v2", "delay_messages_messages.v2_2000_retry")
     }
     assert list(types.values()) == ["quorum", "classic"]
+
+
+def test_audit_reports_delay_queues_that_are_quorum(project, serializer):
+    declare(project, default_queue_type="quorum").set_up()
+    application(project, serializer).send("async", ["later"], delay=20_000)
+    audit = project.cli("audit --vhost", project.vhost).text
+    assert ("quorum-expires" in audit, "short-expires" in audit, "error_queue" in audit) == (
+        True,
+        False,
+        False,
+    )
