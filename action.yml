@@ -17,9 +17,9 @@ inputs:
   var-files:
     description: Variable files, one to a line.
   variables:
-    description: NAME=VALUE, one to a line.
+    description: NAME=VALUE, one to a line. The files may read these whatever the scope says, so give no secret here.
   scope:
-    description: The file that limits what this topology may write.
+    description: The file that limits what this topology may write, and the environment variables, addresses and files that it may use.
   allow-file:
     description: The file in which a pull request approves hazards.
 outputs:

@@ -80,7 +80,11 @@ class Broker:
         if others:
             known = listed(map(quoted, declared.connections))
             raise UsageError(f"The files use several connections ({known}). Choose one with connection=.")
-        return Plan(make_plan(declared, {name: self._session.named(name)}, goal), scope=goal.scope)
+        return Plan(
+            make_plan(declared, {name: self._session.named(name)}, goal),
+            scope=goal.scope,
+            inputs=declared.inputs,
+        )
 
     def apply(
         self,

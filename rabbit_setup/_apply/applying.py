@@ -31,7 +31,8 @@ def checked(plan: Plan, sessions: Mapping[str, Session]) -> Changeset:
     with _closing_amqp(sessions):
         plans = _check(plan, sessions)
     now = changeset_of(list(plans.values()), several_connections=plan._changeset.several_connections)
-    return replace(plan._changeset, steps=now.steps, shorthands=now.shorthands)
+    urls = {name: session.client.target.url for name, session in sessions.items()}
+    return replace(plan._changeset, steps=now.steps, shorthands=now.shorthands, urls=urls)
 
 
 def apply_plan(
@@ -90,9 +91,9 @@ def _closing_amqp(sessions: Mapping[str, Session]) -> Iterator[None]:
 
 def _check(plan: Plan, sessions: Mapping[str, Session]) -> dict[str, ClusterPlan]:
     planned, plans = plan._changeset, {}
+    _refuse_for([found for found in planned.diagnostics if found.severity == "error"])
     if not planned.clusters:
         raise UsageError("A comparison of two topologies cannot be applied. Plan against the broker.")
-    _refuse_for([found for found in planned.diagnostics if found.severity == "error"])
     for name in planned.clusters:
         keys = [step.key for step in planned.steps] + [r.key for r in planned.cleanup if plan._scope]
         keys += [key for r in planned.renames if plan._scope for key in (r.old, r.new)]

@@ -31,6 +31,7 @@ def record_json(
     changes = {step.key: change_json(changeset, step) for step in changeset.steps}
     return {
         "brokers": [_broker(name, session) for name, session in sessions.items()],
+        "overridden": changeset.overridden,
         "hazards": [
             {
                 "name": hazard.name,

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from rabbit_setup._files.files import find_files, read_source
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._model.errors import RefusedError
+from rabbit_setup._model.inputs import Allowance, Inputs
 from rabbit_setup._model.text import printable, quoted
 from rabbit_setup._model.topology import Source
 
@@ -90,13 +91,22 @@ class Commit:
         self._write(entry for entry in self._modes if f"{self._copy}/{entry}/".startswith(starts))
         return self._copy / name
 
-    def sources(self, paths: Iterable[Path], problems: Problems) -> dict[str, Source]:
+    def sources(
+        self, paths: Iterable[Path], problems: Problems, allowance: Allowance | None = None
+    ) -> dict[str, Source]:
         """The files that these paths stood for, under today's paths. A new path gives none."""
         found = {}
         for path in paths:
             copy = self.checked_out(path) if self.is_versioned(path) else path
+            faults, checkout = Problems(), None if copy is path else self._copy
+            files = (
+                find_files([copy], faults, inputs=Inputs(allowance), checkout=checkout)
+                if copy.exists()
+                else []
+            )
             # A folder with no topology file in it yet is no fault.
-            for file in find_files([copy], Problems()) if copy.exists() else ():
+            problems += (fault for fault in faults if not fault.message.startswith("The folder"))
+            for file in files:
                 if source := read_source(file, problems):
                     found[str(path / file.relative_to(copy))] = source
         return found

@@ -1,5 +1,8 @@
 """Collects what is wrong, so that one run reports all of it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.located import Span
 
@@ -10,6 +13,14 @@ class Problems(list[Diagnostic]):
 
     def warning(self, rule: str, span: Span | None, message: str, help: str) -> None:
         self.append(diagnose(rule, span, message, help, severity="warning"))
+
+    @contextmanager
+    def at(self, span: Span | None) -> Iterator[None]:
+        """Report a BadValueError there, and go on."""
+        try:
+            yield
+        except BadValueError as error:
+            self.error(error.rule, span, error.message, error.help)
 
 
 class BadValueError(Exception):

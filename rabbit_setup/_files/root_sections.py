@@ -3,8 +3,10 @@
 from collections import defaultdict
 from pathlib import Path
 
+from rabbit_setup._files.allowance import claim, connection_uses, file_use
 from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._files.problems import Problems
+from rabbit_setup._files.variables import Variables
 from rabbit_setup._kinds.parameter import GLOBAL_PARAMETER
 from rabbit_setup._kinds.user import USER, user_key
 from rabbit_setup._model.connection import (
@@ -13,6 +15,7 @@ from rabbit_setup._model.connection import (
     ConnectionSettings,
     header_name_fault,
 )
+from rabbit_setup._model.inputs import Inputs
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin, Resource
 from rabbit_setup._model.secret import Secret
@@ -23,8 +26,8 @@ _MAX_PASSWORD_CHARACTERS = 65_536
 
 
 class Connections:
-    def __init__(self, document: LocatedMap, problems: Problems) -> None:
-        self._problems = problems
+    def __init__(self, document: LocatedMap, problems: Problems, inputs: Inputs) -> None:
+        self._problems, self._inputs = problems, inputs
         self._declared = {
             name: self._read(name, body) for name, body in document.get("connections", {}).items()
         }
@@ -40,9 +43,13 @@ class Connections:
                 self._problems.error("invalid-value", body.spans["headers"], *fault)
         folders = {key: str(Path(body.spans[key].path).parent) for key in body if key.endswith("_file")}
         headers = {HEADER_PREFIX + header.lower(): value for header, value in body.get("headers", {}).items()}
-        return ConnectionSettings(
+        connection = ConnectionSettings(
             name, {key: body[key] for key in body if key != "headers"} | headers, folders
         )
+        for key, use in connection_uses(connection):
+            with self._problems.at(body.spans[key]):
+                claim(self._inputs, use)
+        return connection
 
     def of(self, body: LocatedMap, span: Span) -> list[str]:
         """The connections that an entry names, or else the default one."""
@@ -70,7 +77,9 @@ class Connections:
         return name
 
 
-def declare_users(document: LocatedMap, connections: Connections, found: Declarations) -> None:
+def declare_users(
+    document: LocatedMap, connections: Connections, found: Declarations, variables: Variables
+) -> None:
     permitted: dict[str, dict[str, None]] = defaultdict(dict)
     for key in found.resources:
         if key.kind == "permission":
@@ -87,19 +96,22 @@ def declare_users(document: LocatedMap, connections: Connections, found: Declara
         settings = dict(body)
         if "password_file" in body:
             folder = Path(body.spans["password_file"].path).parent
-            settings["password"] = read_password_file(str(folder / body["password_file"]))
+            with found.problems.at(body.spans["password_file"]):
+                settings["password"] = read_password_file(str(folder / body["password_file"]), variables)
         is_placed = "connection" not in body and name in permitted
         for connection in permitted[name] if is_placed else connections.of(body, span):
             found.add(Resource(user_key(connection, name), USER.from_file(settings), Origin(span, body)))
 
 
-def read_password_file(path: str) -> Secret:
+def read_password_file(path: str, variables: Variables) -> Secret:
     """A file that is missing, unreadable or empty is like a variable that is unset."""
+    claim(variables.inputs, file_use(path))
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             password = file.read(_MAX_PASSWORD_CHARACTERS).rstrip("\n")
     except (OSError, ValueError):
         password = ""
+    variables.secrecy.passwords.add(password)
     return Secret(password or None, unset=() if password else (f"the UTF-8 file {quoted(path)}",), file=path)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._files.documents import Document, open_document, says_nothing
-from rabbit_setup._files.files import StrPath, find_files, read_sources
+from rabbit_setup._files.files import StrPath, find_files, link_guard, read_sources
 from rabbit_setup._files.for_each import with_copies
 from rabbit_setup._files.ladders import expand_ladders
 from rabbit_setup._files.merge import ROOT, add, new_names, overlaid
@@ -17,12 +17,14 @@ from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.queue_defaults import QueueDefaults
 from rabbit_setup._files.root_sections import Connections, declare_global_parameters, declare_users
 from rabbit_setup._files.schema_check import topology_shape, validate
+from rabbit_setup._files.secrecy import Secrecy
 from rabbit_setup._files.unroutable import expand_unroutable
 from rabbit_setup._files.variable_maps import read_variable_files
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._files.vhosts import declare_vhost, drop_empty_policies
 from rabbit_setup._model.diagnostic import in_file_order
 from rabbit_setup._model.errors import TopologyError
+from rabbit_setup._model.inputs import Allowance, Inputs
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin
 from rabbit_setup._model.topology import EVERY_SECTION, Declared, NewName, Scope, Source
@@ -37,17 +39,18 @@ def load_files(
     variables: Mapping[str, str] | None = None,
     parser: Parser = parse,
     var_files: Iterable[StrPath] = (),
+    allowance: Allowance | None = None,
 ) -> Declared:
     """Never raises for a fault in the files: it is among the result's diagnostics."""
-    problems = Problems()
-    overlay_files = [file for path in overlays for file in find_files([path], problems)]
-    variable_files = [Path(path) for path in var_files]
+    problems, inputs = Problems(), Inputs(allowance)
+    overlay_files = [file for path in overlays for file in find_files([path], problems, inputs=inputs)]
+    variable_files = [path for path in map(Path, var_files) if link_guard(path, problems, inputs)(path)]
     apart = {file.resolve() for file in overlay_files + variable_files}
-    files = [file for file in find_files(paths, problems) if file.resolve() not in apart]
+    files = [file for file in find_files(paths, problems, inputs=inputs) if file.resolve() not in apart]
     sources, laid_over, of_variables = (
         read_sources(group, problems) for group in (files, overlay_files, variable_files)
     )
-    return load_sources(sources, laid_over, variables, parser, problems, of_variables)
+    return load_sources(sources, laid_over, variables, parser, problems, of_variables, inputs)
 
 
 def load_sources(
@@ -57,6 +60,7 @@ def load_sources(
     parser: Parser = parse,
     problems: Problems | None = None,
     var_files: Mapping[str, Source] | None = None,
+    inputs: Inputs | None = None,
 ) -> Declared:
     """The same for text that is already in memory, by path.
 
@@ -76,7 +80,23 @@ def load_sources(
                 problems.warning("empty-file", span, message, "Fill it in or remove it.")
             opened = (open_document(node, at, is_overlay, problems) for node, at in parsed or ())
             documents += filter(None, opened)
-    known = Variables(variables or {}, _declared_variables(documents, problems), of_files)
+    own, inputs, secrecy = _declared_variables(documents, problems), inputs or Inputs(), Secrecy()
+    sources = {**files, **(overlays or {})}
+    while True:
+        known = Variables(variables or {}, own, of_files, replace(inputs, shown=set()), secrecy)
+        declared = _read(documents, known, sources, is_whole, Problems(problems))
+        # A later line can show that a variable is a password. Then all that was made of it is dropped.
+        if not secrecy.has_missed(known.inputs):
+            return replace(declared, overlays=list(overlays or ()))
+
+
+def _read(
+    documents: list[Document],
+    known: Variables,
+    sources: Mapping[str, Source],
+    is_whole: bool,
+    problems: Problems,
+) -> Declared:
     faults = Problems()
     try:
         documents = with_copies(documents, known, faults)
@@ -87,8 +107,7 @@ def load_sources(
     merged, new = _merge(documents, known, problems)
     drop_empty_policies(merged, problems)
     validate(merged, topology_shape(), problems)
-    declared = _declare(merged, {**files, **(overlays or {})}, is_whole, problems)
-    return replace(declared, overlays=list(overlays or ()), new_in_overlays=new)
+    return replace(_declare(merged, known, sources, is_whole, problems), new_in_overlays=new)
 
 
 def _declared_variables(documents: list[Document], problems: Problems) -> dict[str, str]:
@@ -128,10 +147,14 @@ def _scope(body: Mapping[str, Any]) -> Scope:
 
 
 def _declare(
-    document: LocatedMap, sources: Mapping[str, Source], is_whole: bool, problems: Problems
+    document: LocatedMap,
+    variables: Variables,
+    sources: Mapping[str, Source],
+    is_whole: bool,
+    problems: Problems,
 ) -> Declared:
     found = Declarations(problems)
-    connections = Connections(document, problems)
+    connections = Connections(document, problems, variables.inputs)
     scopes = {}
     vhosts = document.get("vhosts", {})
     for label, body in vhosts.items():
@@ -140,7 +163,7 @@ def _declare(
             key = Key(connection, "vhost", name, name)
             declare_vhost(key, body, span, found)
             scopes[key] = _scope(body)
-    declare_users(document, connections, found)
+    declare_users(document, connections, found, variables)
     if not connections.in_use:
         connections.use_default()
     declare_global_parameters(document, connections, found)
@@ -160,4 +183,5 @@ def _declare(
         sources=sources,
         diagnostics=tuple(in_file_order(problems)),
         is_whole=is_whole,
+        inputs=variables.inputs,
     )

@@ -167,9 +167,9 @@ class ValueReader:
         is_text = not node.is_plain or is_password(key) or isinstance(scalars.untyped(node.text), str)
         if has_secrets and is_text and is_secret_place(key, node.text):
             return self._scalar(node, "uri" if is_uri_place(key, node.text) else "secret")
-        text = self._variables.fill(node.text)
-        if has_secrets and is_uri_place(key, text) and is_text:
+        if has_secrets and is_text and is_uri_place(key, self._variables.peek(node.text)):
             return self._scalar(node, "uri")
+        text = self._variables.fill(node.text)
         if not node.is_plain:
             return text
         if scalars.is_ambiguous(text):

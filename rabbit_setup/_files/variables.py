@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
+from rabbit_setup._files.allowance import allows, claim
 from rabbit_setup._files.problems import BadValueError
-from rabbit_setup._model.secret import MASK, Secret, redact_uri
+from rabbit_setup._files.secrecy import MISPLACED_SECRET, Secrecy, is_named_like_a_secret, passwords_in
+from rabbit_setup._model.inputs import Inputs, Use
+from rabbit_setup._model.secret import MASK, Secret, redact, redact_uri
 from rabbit_setup._model.text import closest
 
 MAX_NESTING = 8
@@ -20,12 +23,16 @@ NAME = r"[A-Za-z_][\w.-]*"
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>" + NAME + r")(?::-(?P<default>[^{}]*))?\})?")
 _LOGIN = re.compile(r"[\w+.-]+://(?P<login>.*)@", re.DOTALL)
 _STAND_IN = "\0"
+_UNSET = "unset"
+_MOST_URI_PIECES = 500
 
 
 class _Piece(NamedTuple):
     value: str | None
     variable: str | None = None
     """Set if the value comes from outside the files, or from nowhere."""
+    through: tuple[str, ...] = ()
+    """Every variable that led to it, from the outermost."""
 
 
 def escape(text: str) -> str:
@@ -54,11 +61,13 @@ class Variables:
         given: Mapping[str, str],
         declared: Mapping[str, str] | None = None,
         of_files: Mapping[str, str] | None = None,
+        inputs: Inputs | None = None,
+        secrecy: Secrecy | None = None,
     ) -> None:
+        self.inputs, self.secrecy = inputs or Inputs(), secrecy or Secrecy()
         of_files = of_files or {}
         plain = plain_values(of_files)
-        environment = {name: value for name, value in os.environ.items() if name not in of_files}
-        self._outside = {**environment, **plain, **given}
+        self._given, self._of_files = {**plain, **given}, of_files
         self._declared = {**(declared or {}), **{n: text for n, text in of_files.items() if n not in plain}}
         self._names = [*self._declared, *plain]
         self._spent = 0
@@ -68,6 +77,7 @@ class Variables:
             return text
         pieces = list(self._pieces(text))
         for piece in pieces:
+            self._show(piece)
             if piece.value is None and piece.variable:
                 near = closest(piece.variable, self._names)
                 cure = f"Set it under variables, in the environment or with --var {piece.variable}=…"
@@ -81,11 +91,19 @@ class Variables:
         """An empty variable counts as unset: CI systems give that for a secret that they withhold."""
         pieces = self._secret_pieces(text)
         is_written = any(piece.value and not piece.variable for piece in pieces)
+        self._note_password(pieces)
         return _secret(pieces, is_written=is_written)
 
     def deferred(self, text: str) -> Secret:
         """A value that is no secret, but may stay unset until it is needed."""
-        return _secret(self._secret_pieces(text), is_written=False)
+        pieces = self._secret_pieces(text)
+        for piece in pieces:
+            self._show(piece)
+        return _secret(pieces, is_written=False)
+
+    def peek(self, text: str) -> str:
+        """To tell what kind of value it is. The result may hold secrets."""
+        return "".join(piece.value or "" for piece in self._pieces(text)) if "${" in text else text
 
     def uri(self, text: str) -> Secret:
         pieces = self._secret_pieces(text)
@@ -94,14 +112,54 @@ class Variables:
         is_written = _without(redact_uri(outline), MASK, _STAND_IN) != _without(outline, MASK, _STAND_IN)
         login = _LOGIN.match(outline)
         position = 0
-        for index, (value, variable) in enumerate(pieces):
+        for index, (value, variable, through) in enumerate(pieces):
             if login and variable and value and login.start("login") <= position < login.end("login"):
-                pieces[index] = _Piece(_encode_login(value), variable)
+                pieces[index] = _Piece(_encode_login(value), variable, through)
             position += 1 if variable else len(value or "")
+        self._check_uri(pieces)
         return _secret(pieces, is_written=is_written, is_uri=True)
 
+    def _check_uri(self, pieces: list[_Piece]) -> None:
+        """All of a URI is printed but its password, so a secret may stand only there."""
+        if len(pieces) > _MOST_URI_PIECES:
+            raise BadValueError("This URI is made of too many variables.", "Use fewer.", "too-large")
+        texts = [_UNSET if piece.value is None else piece.value for piece in pieces]
+        whole, password = "".join(texts), []
+        self.secrecy.passwords.update(passwords_in(whole))
+        if "://" not in whole:
+            return  # it prints as a whole secret
+        for index, piece in enumerate(pieces):
+            if not (piece.through and piece.value):
+                continue
+            before, after = "".join(texts[:index]), "".join(texts[index + 1 :])
+            if _STAND_IN not in redact_uri(before + piece.value + _STAND_IN + after):
+                password.append(piece)
+            elif before or not (redact(piece.value) != piece.value or piece.through[-1].endswith("URL")):
+                self._show(piece)
+        self._note_password(password)
+
+    def _note_password(self, pieces: list[_Piece]) -> None:
+        """In `${STAGE}-${PASSWORD}`, the stage is no secret."""
+        self.secrecy.passwords.add("".join(piece.value or "" for piece in pieces))
+        names = {piece.through[-1] for piece in pieces if piece.through}
+        secret = set(filter(is_named_like_a_secret, names)) or names
+        self.secrecy.names |= secret
+        self.secrecy.passwords.update(p.value for p in pieces if p.value and p.variable in secret)
+
+    def _show(self, piece: _Piece) -> None:
+        """For a place whose value is printed, saved, or readable on the broker."""
+        for name in piece.through:
+            if reason := self.secrecy.reason(name, piece.value or ""):
+                cure = (
+                    "Use it only as a password. If this value is no secret, "
+                    "give it a variable of another name."
+                )
+                message = f"The variable {name} {reason}, and what stands here is not kept secret."
+                raise BadValueError(message, cure, MISPLACED_SECRET)
+            self.inputs.shown.add((name, piece.value or ""))
+
     def _secret_pieces(self, text: str) -> list[_Piece]:
-        return [_Piece(None, p.variable) if p.variable and not p.value else p for p in self._pieces(text)]
+        return [p._replace(value=None) if p.variable and not p.value else p for p in self._pieces(text)]
 
     def _pieces(self, text: str, depth: int = 0) -> Iterator[_Piece]:
         self._spend(len(text))
@@ -112,14 +170,28 @@ class Variables:
             if match[0] == "$${":
                 yield _Piece("${")
             elif match["name"]:
-                yield from self._look_up(match["name"], match["default"], depth)
+                for piece in self._look_up(match["name"], match["default"], depth):
+                    yield piece._replace(through=(match["name"], *piece.through))
             else:
                 cure = "Write ${NAME} or ${NAME:-default}, or $${ for the characters themselves."
                 raise BadValueError('This "${" does not start a variable.', cure)
         yield _Piece(text[end:])
 
+    def _outside(self, name: str, default: str | None) -> str | None:
+        if name in self._given or name in self._of_files:
+            return self._given.get(name)
+        use = Use("variables", name)
+        if name in self._declared and not (allows(self.inputs.allowance, use) and os.environ.get(name)):
+            return None
+        if name not in (EACH, EACH_VHOST):
+            claim(self.inputs, use)
+        value, own = os.environ.get(name), self._declared.get(name, default)
+        if value and own not in (None, value):
+            self.inputs.overridden.add(name)
+        return value
+
     def _look_up(self, name: str, default: str | None, depth: int) -> Iterator[_Piece]:
-        outside = self._outside.get(name)
+        outside = self._outside(name, default)
         if outside or (outside is not None and default is None and name not in self._declared):
             self._spend(len(outside))
             if outside != outside.encode(errors="replace").decode():

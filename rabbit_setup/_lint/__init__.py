@@ -1,8 +1,8 @@
 """`lint`: checks of a topology that need no broker."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from rabbit_setup._lint.context import Context
 from rabbit_setup._lint.registry import Finding, Rule
@@ -16,18 +16,18 @@ from rabbit_setup._model.topology import Declared
 from rabbit_setup._model.version import NEWEST, Version
 from rabbit_setup._routing.patterns import SlowPatternError
 
+if TYPE_CHECKING:
+    from rabbit_setup._scope.team_scope import TeamScope
 
-def check_within(
-    declared: Declared, version: Version | None, scope_file: str | os.PathLike[str] | None
-) -> list[Diagnostic]:
+
+def check_within(declared: Declared, version: Version | None, scope: "TeamScope | None") -> list[Diagnostic]:
     """What goes beyond the scope is no lint rule, so no comment in the team's files silences it."""
     findings = check(declared, version)
-    if scope_file is None:
+    if scope is None:
         return findings
     from rabbit_setup._scope.check import files_beyond_scope
-    from rabbit_setup._scope.team_scope import load_scope
 
-    return findings + files_beyond_scope(load_scope(scope_file), declared, declared.resources)
+    return findings + files_beyond_scope(scope, declared, declared.resources)
 
 
 def check(

@@ -32,13 +32,15 @@ def command(
     from rabbit_setup._lint.rules import all_rules
     from rabbit_setup._model.diagnostic import has_errors
     from rabbit_setup._model.version import version_option
+    from rabbit_setup._scope.team_scope import allowance_of, load_scope
     from rabbit_setup._terminal.diagnostics import diagnostic_json, diagnostics_text, totals
 
     version = version_option(rabbitmq)
-    declared = files.read()
+    limit = load_scope(scope)
+    declared = files.read(allowance_of(limit))
     if not has_errors(declared.diagnostics):
         declared = declared.narrowed(files.connection, files.vhost)
-    findings = check_within(declared, version, scope)
+    findings = check_within(declared, version, limit)
     if output_format == "json":
         print_json({"diagnostics": list(map(diagnostic_json, findings))})
     elif output_format == "sarif":

@@ -1,14 +1,16 @@
 """The options of every command that talks to the management API."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
-from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, ConnectionSettings
+from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, LOGINS, ConnectionSettings
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._terminal.options import seconds
@@ -31,6 +33,24 @@ def header_settings(lines: Iterable[str]) -> dict[str, str]:
     if not all(value.strip() for _, _, value in split):
         raise UsageError('An HTTP header is given as "NAME: VALUE", and in a shell it needs those quotes.')
     return {HEADER_PREFIX + name.strip().lower(): value for name, _, value in split}
+
+
+def from_environment(prefix: str, keys: Iterable[str], flags: Mapping[str, str]) -> dict[str, str]:
+    """The settings in the environment that no flag replaces or contradicts."""
+    found = {key: value for key in keys if (value := os.environ.get(prefix + key.upper()))}
+    beaten = set(flags)
+    if flags.keys() & {"host", "port"} or flags.get("url") not in (None, found.get("url")):
+        beaten.add("amqp_url")  # it may be another broker's
+    if flags.keys() & LOGINS or re.search("://[^/]*:[^/]*@", flags.get("url", "")):
+        beaten |= LOGINS
+    if "amqp_url" in found and (login := re.search("://([^/:]*)[^/]*@", found["amqp_url"])):
+        if "user" in flags:
+            found["amqp_url"] = found["amqp_url"].replace(login[0], "://", 1)
+        elif password := flags.get("password") or flags.get("token"):
+            found["amqp_url"] = found["amqp_url"].replace(
+                login[0], f"://{login[1]}:{quote(password, safe='')}@", 1
+            )
+    return {key: value for key, value in found.items() if key not in beaten}
 
 
 def _whole_headers(lines: list[str] | None) -> list[str] | None:
@@ -79,20 +99,22 @@ class BrokerOptions:
     ] = None
     timeout: Annotated[str, _option("DURATION", "How long to wait for each answer.")] = "30s"
 
+    def _flags(self) -> dict[str, str]:
+        keys = (*_FROM_ENVIRONMENT, *_PARTS)
+        return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    def inherited(self) -> dict[str, str]:
+        return {} if self.sandbox else from_environment("RABBIT_SETUP_", _FROM_ENVIRONMENT, self._flags())
+
     def overrides(self) -> dict[str, str]:
         """What replaces the files' connection, or parts of it, by the file's keys."""
-        given = {
-            key: getattr(self, key) for key in (*_FROM_ENVIRONMENT, *_PARTS) if getattr(self, key) is not None
-        }
+        given = self._flags()
         if "token_command" in given and given.keys() & {"token", "password"}:
             raise UsageError("--token-command goes with neither --token nor --password.")
         given |= header_settings(self.http_header or [])
         if not self.sandbox:
-            inherited = {key: os.environ.get(f"RABBIT_SETUP_{key.upper()}") for key in _FROM_ENVIRONMENT}
-            if given.keys() & {"token", "password"}:
-                del inherited["token_command"]
             headers = header_settings(os.environ.get("RABBIT_SETUP_HTTP_HEADERS", "").splitlines())
-            return {key: value for key, value in inherited.items() if value} | headers | given
+            return self.inherited() | headers | given
         # The environment may point at production, so the sandbox takes nothing from it.
         if elsewhere := given.keys() & {"url", "host", "port", "amqp_url"}:
             raise UsageError(f"--sandbox and --{elsewhere.pop().replace('_', '-')} name different brokers.")

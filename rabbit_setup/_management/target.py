@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from rabbit_setup._management.proxies import checked_headers
 from rabbit_setup._management.tokens import TokenCommand, checked_token
-from rabbit_setup._model.connection import HEADER_PREFIX, ConnectionSettings
+from rabbit_setup._model.connection import HEADER_PREFIX, LOGINS, ConnectionSettings
 from rabbit_setup._model.errors import BrokerError, UsageError
 from rabbit_setup._model.text import listed, quoted
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 DEFAULT_TIMEOUT = 30.0
 _USUAL_PORTS = (None, 80, 443, 15671, 15672)
-_LOGINS = {"password", "token", "token_command"}
 _FILES = ("ca_file", "cert_file", "key_file")
 _ENCODING_CURE = 'In a password, write "@" as %40, "/" as %2F, "#" as %23 and "?" as %3F.'
 
@@ -117,7 +116,7 @@ def resolve(
 
     It alone can give a `token_command`: files and saved plans come from pull requests.
     """
-    replaced = set(overrides) | (_LOGINS if _LOGINS & set(overrides) else set())
+    replaced = set(overrides) | (LOGINS if LOGINS & set(overrides) else set())
     if {"host", "port"} & set(overrides):
         replaced.add("amqp_url")
     settings = {**({} if "url" in overrides else _from_files(connection, replaced)), **overrides}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rabbit_setup._model.secret import Secret
 
 DEFAULT_CONNECTION = "default"
+LOGINS = frozenset({"password", "token", "token_command"})
 HEADER_PREFIX = "headers."
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _OWN_HEADERS = ("authorization", "content-length", "content-type", "transfer-encoding")

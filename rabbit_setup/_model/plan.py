@@ -187,6 +187,12 @@ class Changeset:
     """The changes to lines such as `retry`, by the queue, vhost or permission that has them."""
     drift: Drift | None = None
     """Only for `plan --drift`."""
+    urls: Mapping[str, str] = field(default_factory=dict)
+    """By connection, with no login."""
+    overridden: tuple[str, ...] = ()
+    """The variables in which the environment overrode the files."""
+    connections: tuple[Field, ...] = ()
+    """For a comparison of two sets of files: how their `connections` differ."""
 
     def address(self, key: Key) -> str:
         return key.address(self.several_connections)

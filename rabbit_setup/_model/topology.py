@@ -10,6 +10,7 @@ from typing import Any
 from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.inputs import Inputs
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.resource import Key, Origin, Resource, Resources
@@ -115,6 +116,7 @@ class Declared:
     is_whole: bool = True
     """False if a file could not be read at all, so that what seems missing may be declared there."""
     is_narrowed_from_several: bool = False
+    inputs: Inputs = field(default_factory=Inputs)
 
     @property
     def has_several_connections(self) -> bool:

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rabbit_setup._generated.ladder import Role, recognise
 from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of
+from rabbit_setup._model.connection import HEADER_PREFIX, LOGINS
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
-from rabbit_setup._model.plan import Changeset, Step
+from rabbit_setup._model.plan import Changeset, Field, Step
 from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.snapshot import Cluster, Snapshot
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
@@ -42,9 +44,30 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
     queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
     everything = Undeclared(deletions, cleanup=pruned.cleanup, owned_queues=queues)
     plan = plan_cluster(_Review(old, new, everything, remarks), snapshot, Facts())
-    return changeset_of(
+    changeset = changeset_of(
         [plan], several_connections=old.has_several_connections or new.has_several_connections
     )
+    overridden = tuple(sorted(old.inputs.overridden | new.inputs.overridden))
+    return replace(changeset, overridden=overridden, connections=tuple(_changed_connections(old, new)))
+
+
+def _changed_connections(old: Declared, new: Declared) -> Iterator[Field]:
+    """They decide who is sent the login of the apply."""
+    before, after = (
+        {(name, key): value for name, c in side.connections.items() for key, value in c.settings.items()}
+        for side in (old, new)
+    )
+    for path in sorted({*before, *after}):
+        values = before.get(path), after.get(path)
+        texts = [value and _setting_text(path[1], value) for value in values]
+        if values[0] != values[1] or texts[0] != texts[1]:
+            yield Field(path, texts[0], texts[1])
+
+
+def _setting_text(key: str, setting: Secret) -> str:
+    if setting.value is None or setting.is_uri or key in LOGINS or key.startswith(HEADER_PREFIX):
+        return setting.reference or str(setting)
+    return setting.value
 
 
 @dataclass

@@ -8,7 +8,7 @@ import typer
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._plan.allow_options import AllowOptions
-from rabbit_setup._plan.options import Full, Prune, sandbox_ports, show_diagnostics, show_plan
+from rabbit_setup._plan.options import Full, Prune, sandbox_ports, show_diagnostics, show_plan, with_overrides
 from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.options import ScopeFile
 from rabbit_setup._terminal.output import EXIT_CHANGES_PENDING, EXIT_FAILED, print_json, say
@@ -60,7 +60,7 @@ def command(
     Example: rabbit-setup plan --drift  # Find what was changed by hand
     """
     from rabbit_setup._model.diagnostic import has_errors
-    from rabbit_setup._scope.team_scope import load_scope
+    from rabbit_setup._scope.team_scope import allowance_of, load_scope
 
     modes = {"--against": against, "--against-ref": against_ref is not None, "--drift": drift, "--out": out}
     if len(given := [flag for flag, value in modes.items() if value]) > 1:
@@ -72,13 +72,16 @@ def command(
         raise UsageError(
             "A saved plan is JSON, and must not take the place of a topology file. Name it .json."
         )
-    consent, limit, declared = allowed.consent(), load_scope(scope), files.load()
+    limit = load_scope(scope)
+    allowance = allowance_of(limit)
+    consent, declared = allowed.consent(), files.load(allowance)
     if against or against_ref is not None:
         from rabbit_setup._plan.earlier_files import earlier_files
 
-        changeset = _against_files(earlier_files(files, against, against_ref), declared, limit)
+        changeset = _against_files(earlier_files(files, against, against_ref, allowance), declared, limit)
     else:
         changeset = _against_broker(declared, broker, limit, prune=prune, drift=drift)
+        changeset = with_overrides(changeset, declared.connections, broker)
     if output_format == "json":
         from rabbit_setup._plan.output.as_json import plan_json
 

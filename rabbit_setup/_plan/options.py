@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rabbit_setup._management.options import BrokerOptions
+from rabbit_setup._model.connection import LOGINS
 from rabbit_setup._terminal.options import ScopeFile, TextOrJson, Yes
 from rabbit_setup._terminal.output import say
 
 if TYPE_CHECKING:
+    from rabbit_setup._model.connection import ConnectionSettings
     from rabbit_setup._model.plan import Changeset
     from rabbit_setup._model.topology import Source
 
@@ -36,6 +38,19 @@ def sandbox_ports(broker: BrokerOptions) -> frozenset[int] | None:
     from rabbit_setup._sandbox.sandbox import Sandbox
 
     return frozenset(node.amqp_port for node in Sandbox().nodes())
+
+
+def with_overrides(
+    changeset: "Changeset", connections: "Mapping[str, ConnectionSettings | None]", broker: BrokerOptions
+) -> "Changeset":
+    """Adds our own variables, where they replaced a part of the files' connections."""
+    written = {key for given in connections.values() if given for key in given.settings}
+    replacing = [
+        f"RABBIT_SETUP_{key.upper()}"
+        for key in broker.inherited()
+        if key in written or (written and key == "url") or (key in LOGINS and written & LOGINS)
+    ]
+    return replace(changeset, overridden=tuple(sorted({*changeset.overridden, *replacing})))
 
 
 def show_diagnostics(changeset: "Changeset", sources: "Mapping[str, Source]") -> None:

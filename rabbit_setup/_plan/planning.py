@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from rabbit_setup._files.allowance import uses_beyond
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import RefusedError
@@ -18,7 +19,7 @@ from rabbit_setup._plan.converge import Converge
 from rabbit_setup._plan.destroy import Destroy, declared_at
 from rabbit_setup._plan.planner import ClusterPlan, changeset_of, plan_cluster
 from rabbit_setup._plan.undeclared import pruned_vhosts
-from rabbit_setup._scope.team_scope import TeamScope
+from rabbit_setup._scope.team_scope import TeamScope, allowance_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Goal:
 def make_plan(
     declared: Declared, sessions: Mapping[str, Session], goal: Goal, progress: Progress = no_progress
 ) -> Changeset:
+    if beyond := uses_beyond(allowance_of(goal.scope), declared.inputs):
+        return Changeset(diagnostics=tuple(beyond))
     if goal.prune and not any(scope.owns for scope in (declared.root_scope, *declared.scopes.values())):
         cure = 'In each vhost that it may delete from, add `owns: all`, or `owns: {queues: ["orders.*"]}`.'
         raise RefusedError(f"--prune needs to know what the files own. {cure}")
@@ -50,12 +53,21 @@ def on_each_cluster(
     plan_one: Callable[[Declared, Session], ClusterPlan],
     prunes_cluster: bool = False,
 ) -> Changeset:
+    targets = [session.client.target for session in sessions.values()]
+    logins = (login for t in targets for login in (t.password, t.token, *t.headers.values()) if login)
+    if names := declared.inputs.showing(logins):
+        cure = "Use it only as a password, and not in a name, an argument or a description."
+        raise RefusedError(f"The variable {min(names)} holds the login of this run. {cure}")
     if len(sessions) > 1:
         plans = in_parallel(lambda s: plan_one(declared.of_connection(s.connection), s), sessions.values())
     else:
         plans = [plan_one(declared, session) for session in sessions.values()]
     _check_are_distinct([plan.transition.snapshot for plan in plans], prunes_cluster)
-    return changeset_of(plans, several_connections=declared.has_several_connections)
+    return replace(
+        changeset_of(plans, several_connections=declared.has_several_connections),
+        urls={name: session.client.target.url for name, session in sessions.items()},
+        overridden=tuple(sorted(declared.inputs.overridden)),
+    )
 
 
 def _check_are_distinct(snapshots: list[Snapshot], prunes_cluster: bool) -> None:

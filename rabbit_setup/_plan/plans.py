@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rabbit_setup._files.allowance import claim, connection_uses, uses_beyond
 from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import Diagnostic, has_errors
 from rabbit_setup._model.errors import RefusedError, UsageError
+from rabbit_setup._model.inputs import Inputs
 from rabbit_setup._model.plan import Action, Changeset, Step
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Topology
-from rabbit_setup._scope.team_scope import TeamScope
+from rabbit_setup._scope.team_scope import TeamScope, allowance_of, load_scope
 
 if TYPE_CHECKING:
     from rabbit_setup._plan.saved import SavedPlan
@@ -46,12 +48,14 @@ class Plan:
         connections: Mapping[str, ConnectionSettings | None] | None = None,
         saved: "SavedPlan | None" = None,
         scope: TeamScope | None = None,
+        inputs: Inputs | None = None,
     ) -> None:
         self._changeset = changeset
         self._connections = connections or dict.fromkeys(changeset.clusters)
         """None where the address did not come from the files, and must be given again."""
         self._saved = saved
         self._scope = scope
+        self._inputs = inputs or Inputs()
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -102,7 +106,9 @@ class Plan:
         Path(path).write_text(dump(self._changeset, self._connections))
 
     def _within(self, scope: TeamScope | None) -> "Plan":
-        return Plan(self._changeset, self._connections, self._saved, scope or self._scope)
+        if beyond := uses_beyond(allowance_of(scope), self._inputs):
+            raise RefusedError(f"{beyond[0].rule}: {beyond[0].message} {beyond[0].help} Nothing was written.")
+        return Plan(self._changeset, self._connections, self._saved, scope or self._scope, self._inputs)
 
     def _is_unchanged(self, step: Step, live: Resource | None) -> bool:
         return self._saved.is_unchanged(step, live) if self._saved else step.before == live
@@ -118,8 +124,16 @@ def compare(old: Topology, new: Topology) -> Plan:
     return Plan(plan_against(old._declared, new._declared))
 
 
-def load_plan(path: str | os.PathLike[str], *, variables: Mapping[str, str] | None = None) -> Plan:
-    """Open a saved plan. Its secrets are looked up in `variables`, the environment and its password files."""
+def load_plan(
+    path: str | os.PathLike[str],
+    *,
+    variables: Mapping[str, str] | None = None,
+    scope: str | os.PathLike[str] | None = None,
+) -> Plan:
+    """Open a saved plan. Its secrets are looked up in `variables`, the environment and its password files.
+
+    `scope` is the path of a scope file. No variable or file that it leaves out is read.
+    """
     from rabbit_setup._plan.saved import MAX_BYTES
 
     try:
@@ -127,24 +141,32 @@ def load_plan(path: str | os.PathLike[str], *, variables: Mapping[str, str] | No
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"The saved plan {quoted(str(path))} cannot be read: {error.strerror}.") from None
-    saved = parse_saved_plan(data, {k: str(v) for k, v in (variables or {}).items()})
-    return Plan(saved.changeset, saved.connections, saved)
+    limit = load_scope(scope)
+    inputs = Inputs(allowance_of(limit))
+    saved = parse_saved_plan(data, {k: str(v) for k, v in (variables or {}).items()}, inputs)
+    return Plan(saved.changeset, saved.connections, saved, limit, inputs)
 
 
-def parse_saved_plan(data: bytes, given: Mapping[str, str]) -> "SavedPlan":
+def parse_saved_plan(data: bytes, given: Mapping[str, str], inputs: Inputs | None = None) -> "SavedPlan":
     from rabbit_setup._files.problems import BadValueError
     from rabbit_setup._files.root_sections import read_password_file
     from rabbit_setup._files.variables import Variables
     from rabbit_setup._plan import saved
 
-    variables = Variables(given)
+    variables = Variables(given, inputs=inputs)
 
     def read_secret(entry: Mapping[str, Any]) -> Secret:
         if "file" in entry:
-            return read_password_file(entry["file"])
+            return read_password_file(entry["file"], variables)
         return (variables.uri if entry["is_uri"] else variables.secret)(entry["reference"])
 
     try:
-        return saved.load(data, read_secret)
+        plan = saved.load(data, read_secret)
+        for connection in filter(None, plan.connections.values()):
+            for _, use in connection_uses(connection):
+                claim(variables.inputs, use)
     except BadValueError as error:
-        raise RefusedError(f"A secret of the saved plan cannot be looked up. {error.message}") from None
+        raise RefusedError(
+            f"The saved plan cannot be used ({error.rule}). {error.message} {error.help}"
+        ) from None
+    return plan

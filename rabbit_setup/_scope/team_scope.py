@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rabbit_setup._files.allowance import file_glob
 from rabbit_setup._files.files import StrPath, read_source
 from rabbit_setup._files.parse import parse
 from rabbit_setup._files.problems import Problems
@@ -12,6 +13,7 @@ from rabbit_setup._files.typed_values import ValueReader
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._model.diagnostic import in_file_order
 from rabbit_setup._model.errors import TopologyError
+from rabbit_setup._model.inputs import Allowance, Inputs
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.topology import EVERY_SECTION, matches_glob
 
@@ -26,6 +28,7 @@ class TeamScope:
     """`users`, `tags` and `global_parameters`."""
     vhosts: Mapping[str, Globs]
     """By a glob of vhosts. `all` is `{"*": ["*"]}`."""
+    allowance: Allowance
 
     def lists(self, vhost: str) -> bool:
         return any(matches_glob(glob, vhost) for glob in self.vhosts)
@@ -49,7 +52,9 @@ def load_scope(path: StrPath | None) -> TeamScope | None:
     source = read_source(Path(path), problems)
     parsed = parse(name, source, problems) if source else None
     if parsed and len(parsed) == 1 and isinstance(root := parsed[0][0], LocatedMap):
-        document = ValueReader(Variables({}), problems).document(root, shape_of("scope"))
+        document = ValueReader(Variables({}, inputs=Inputs(Allowance(name, {}))), problems).document(
+            root, shape_of("scope")
+        )
         validate(document, shape_of("scope"), problems)
     elif parsed is not None:
         message = "A scope file is one map, with the keys users, tags and vhosts."
@@ -57,8 +62,23 @@ def load_scope(path: StrPath | None) -> TeamScope | None:
         problems.error("invalid-value", Span(name, 1, 1), message, cure)
     if problems:
         cure = "A scope takes no variables. Write the name out, or use a glob."
-        told = [replace(p, help=cure) if p.rule == "unset-variable" else p for p in problems]
+        told = [
+            replace(p, rule="unset-variable", message="A variable stands here.", help=cure)
+            if p.rule == "outside-scope"
+            else p
+            for p in problems
+        ]
         raise TopologyError(in_file_order(told))
     vhosts = document.pop("vhosts", {})
     everything = {EVERY_SECTION: ["*"]}
-    return TeamScope(name, document, {v: everything if e == "all" else e for v, e in vhosts.items()})
+    globs = {
+        "variables": document.pop("variables", []),
+        "addresses": [glob.lower().rstrip("/") for glob in document.pop("addresses", [])],
+        "files": [file_glob(glob, Path(path).parent) for glob in document.pop("files", [])],
+    }
+    by_vhost = {v: everything if e == "all" else e for v, e in vhosts.items()}
+    return TeamScope(name, document, by_vhost, Allowance(name, globs))
+
+
+def allowance_of(scope: TeamScope | None) -> Allowance | None:
+    return scope.allowance if scope else None

@@ -12,6 +12,7 @@ from rabbit_setup._terminal.output import EXIT_FAILED, say
 
 if TYPE_CHECKING:
     from rabbit_setup._model.diagnostic import Diagnostic
+    from rabbit_setup._model.inputs import Allowance
     from rabbit_setup._model.topology import Declared
 
 
@@ -50,15 +51,15 @@ class FileOptions(ABC):
         return values_in(self.var_file or ()) | self.variables
 
     @abstractmethod
-    def read(self) -> "Declared":
+    def read(self, allowance: "Allowance | None" = None) -> "Declared":
         """All that can be read, faults and all, and not narrowed."""
 
     @abstractmethod
     def findings(self, declared: "Declared") -> "list[Diagnostic]":
         """Its faults, with those that lint finds."""
 
-    def load(self) -> "Declared":
-        return self.usable(self.read())
+    def load(self, allowance: "Allowance | None" = None) -> "Declared":
+        return self.usable(self.read(allowance))
 
     def load_if_any(self) -> "Declared | None":
         """For the commands that work without files: whoever is on call may not have them at hand."""

@@ -145,7 +145,7 @@ def test_lint_finds_what_goes_beyond_the_scope(tmp_path, sections, finding):
         ("", "A scope file is one map"),
         ("users: [a]\n---\nusers: [b]", "A scope file is one map"),
         ("users: [", "yaml-syntax"),
-        ('users: ["${MINE}"]', "MINE is not set. A scope takes no variables."),
+        ('users: ["${MINE}"]', "A variable stands here. A scope takes no variables."),
         (None, "Cannot read"),
     ],
 )

@@ -1,3 +1,4 @@
+variables: [BILLING_PASSWORD]
 users: ["billing-*"]
 vhosts:
   market:

@@ -1,3 +1,4 @@
+variables: [ORDERS_PASSWORD]
 users: ["orders-*"]
 vhosts:
   market:

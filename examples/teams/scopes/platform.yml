@@ -1,3 +1,4 @@
+variables: [DRIFT_PASSWORD]
 users: [drift-check]
 tags: [monitoring]
 vhosts:

@@ -54,8 +54,11 @@ def command(
                 "A saved plan is applied whole: give no files, --overlay, --prune, --vhost or --connection."
             )
         return run.recorded(
-            "apply", lambda: run.of_saved(load_plan(plan, variables=files.variables_for_saved_plan()))
+            "apply",
+            lambda: run.of_saved(
+                load_plan(plan, variables=files.variables_for_saved_plan(), scope=options.scope)
+            ),
         )
     return run.recorded(
-        "apply", lambda: run.of_files(files.load(), Goal(prune=prune, sandbox_ports=sandbox_ports(broker)))
+        "apply", lambda: run.of_files(files, Goal(prune=prune, sandbox_ports=sandbox_ports(broker)))
     )

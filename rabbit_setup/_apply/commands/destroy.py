@@ -31,4 +31,4 @@ def command(
     from rabbit_setup._plan.planning import Goal
 
     run = ApplyCommand(options, allowed, broker)
-    return run.recorded("destroy", lambda: run.of_files(files.load(), Goal(destroy=True, only=only or None)))
+    return run.recorded("destroy", lambda: run.of_files(files, Goal(destroy=True, only=only or None)))

@@ -16,15 +16,17 @@ from rabbit_setup._management.session import Session
 from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.diagnostic import has_errors
 from rabbit_setup._model.errors import PartialApplyError, RefusedError, UsageError
+from rabbit_setup._model.plan import Changeset
 from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, listed
-from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.allow_options import AllowOptions
 from rabbit_setup._plan.consent import Consent
-from rabbit_setup._plan.options import RunOptions, show_diagnostics, show_plan
+from rabbit_setup._plan.options import RunOptions, show_diagnostics, show_plan, with_overrides
+from rabbit_setup._plan.output.text import destinations
 from rabbit_setup._plan.planning import Goal, make_plan
 from rabbit_setup._plan.plans import Plan
-from rabbit_setup._scope.team_scope import load_scope
+from rabbit_setup._scope.team_scope import allowance_of, load_scope
+from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, confirm, print_json, say
 from rabbit_setup._terminal.progress import progress_bar
 
@@ -71,11 +73,15 @@ class ApplyCommand:
             print_json(head | record_json(changeset, journal, self._sessions, self._consent))
         return code
 
-    def of_files(self, declared: Declared, goal: Goal) -> int:
+    def of_files(self, files: FileOptions, goal: Goal) -> int:
         goal = replace(goal, scope=load_scope(self._options.scope))
+        declared = files.load(allowance_of(goal.scope))
         with self._broker.sessions(declared.connections) as self._sessions:
             with progress_bar() as report:
-                changeset = self._attempt.changeset = make_plan(declared, self._sessions, goal, report)
+                changeset = make_plan(declared, self._sessions, goal, report)
+            changeset = self._attempt.changeset = with_overrides(
+                changeset, declared.connections, self._broker
+            )
             show_plan(changeset, full=self._options.full)
             show_diagnostics(changeset, declared.sources)
             if has_errors(changeset.diagnostics):
@@ -85,7 +91,7 @@ class ApplyCommand:
             self._consent.check(changeset)
             if not changeset.steps and not (changeset.cleanup and (self._options.yes or sys.stdin.isatty())):
                 return 0
-            self._ask()
+            self._ask(changeset)
             return self._carry_out(Plan(changeset, scope=goal.scope))
 
     def of_saved(self, plan: Plan) -> int:
@@ -97,7 +103,7 @@ class ApplyCommand:
             raise UsageError(
                 "This plan was made with the broker's address on the command line. Give it again."
             )
-        plan = plan._within(load_scope(self._options.scope))
+        plan._changeset = with_overrides(plan._changeset, plan._connections, self._broker)
         self._attempt.changeset = plan._changeset
         connections = {name: given or ConnectionSettings(name) for name, given in plan._connections.items()}
         with self._broker.sessions(connections) as self._sessions:
@@ -105,11 +111,13 @@ class ApplyCommand:
             show_plan(changeset, full=self._options.full)
             self._consent.check(changeset)
             if changeset.steps or changeset.cleanup:
-                self._ask()
+                self._ask(changeset)
             return self._carry_out(plan)
 
-    def _ask(self) -> None:
-        if not self._options.yes and not confirm("Apply this plan?"):
+    def _ask(self, changeset: Changeset) -> None:
+        if not self._options.yes and not confirm(
+            f"Apply this plan to {' and '.join(destinations(changeset))}?"
+        ):
             raise RefusedError("Not applied. Nothing was written.")
 
     def _carry_out(self, plan: Plan) -> int:

@@ -65,6 +65,15 @@ def _drift(changeset: Changeset, drift: Drift) -> dict[str, object]:
 def plan_json(changeset: Changeset) -> dict[str, object]:
     in_use = {rename.old: {"use": rename.used_by} for rename in changeset.renames if rename.used_by}
     return {
+        "brokers": [
+            {"connection": name, "url": changeset.urls.get(name), "cluster": mark.name}
+            for name, mark in changeset.clusters.items()
+        ],
+        "overridden": changeset.overridden,
+        "connections": [
+            {"path": field.path, "before": field.before, "after": field.after}
+            for field in changeset.connections
+        ],
         "changes": [change_json(changeset, step) for step in changeset.steps],
         "unmanaged": [identity(changeset, key) for key in changeset.unmanaged],
         "cleanup": [{**identity(changeset, r.key), **in_use.get(r.key, {})} for r in changeset.cleanup],

@@ -34,6 +34,9 @@ def plan_markdown(changeset: Changeset, resources: Resources, consent: Consent) 
     )
     parts = [
         f"### RabbitMQ {noun}: {summary(changeset, entries) or nothing}",
+        _section(
+            "Changed connections", (f"- {_code(' '.join(field_text(f)))}" for f in changeset.connections)
+        ),
         *_hazards(changeset, consent),
         _section("Findings", findings),
         _section("Changes to objects that the files do not declare", _foreign_effects(changeset)),

@@ -31,8 +31,24 @@ def plan_lines(changeset: Changeset, *, full: bool = False) -> list[StyledLine]:
             [StyledLine(heading, "bold"), *(line for e in here for line in _entry(changeset, e, full))]
         )
     blocks += [list(_strays(changeset, changeset.drift))] if changeset.drift else []
-    blocks += [list(_remarks(changeset, full)), list(_totals(changeset, entries))]
+    if changeset.connections:
+        changed = (StyledLine("  " + " ".join(field_text(f)), "yellow") for f in changeset.connections)
+        blocks.append([StyledLine("In the connections, which get the login of the run:", "bold"), *changed])
+    blocks += [list(_remarks(changeset, full)), [*_setting(changeset), *_totals(changeset, entries)]]
     return [line for block in blocks if block for line in (StyledLine(""), *block)][1:]
+
+
+def destinations(changeset: Changeset) -> list[str]:
+    clusters = changeset.clusters
+    return [
+        f"{printable(url)} (cluster {quoted(clusters[name].name)})" for name, url in changeset.urls.items()
+    ]
+
+
+def _setting(changeset: Changeset) -> Iterator[StyledLine]:
+    yield from (StyledLine(f"Broker: {place}") for place in destinations(changeset))
+    if names := changeset.overridden:
+        yield StyledLine(f"The environment overrides the files in: {', '.join(names)}.", "yellow")
 
 
 def described(resource: Resource, *, with_vhost: bool = False) -> str:
@@ -184,9 +200,9 @@ def _remarks(changeset: Changeset, full: bool) -> Iterator[StyledLine]:
 def summary(changeset: Changeset, entries: list[PlanEntry]) -> str:
     """Empty if there is nothing to do."""
     strays = changeset.drift.strays if changeset.drift else ()
-    return ", ".join(
-        filter(None, [totals_of(entries), counted(len(strays), "undeclared object") if strays else ""])
-    )
+    connections = {field.path[0] for field in changeset.connections}
+    others = ((len(strays), "undeclared object"), (len(connections), "changed connection"))
+    return ", ".join(filter(None, [totals_of(entries), *(counted(n, noun) for n, noun in others if n)]))
 
 
 def _totals(changeset: Changeset, entries: list[PlanEntry]) -> Iterator[StyledLine]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rabbit_setup._management.options import BrokerOptions, header_settings
+from rabbit_setup._management.options import BrokerOptions, from_environment, header_settings
 from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import BrokerError, RefusedError, UsageError
 from rabbit_setup._model.secret import redact
@@ -49,9 +49,9 @@ class OldBrokerOptions:
 
     def settings(self) -> dict[str, str]:
         """By the file's keys. Nothing comes from the new side, whose login must not go to the old."""
-        inherited = {key: os.environ.get(f"RABBIT_SETUP_FROM_{key.upper()}") for key in _FROM_ENVIRONMENT}
         given = {key: getattr(self, f"from_{key}") for key in ("url", "amqp_url", *_FILES)}
-        settings = {key: value for source in (inherited, given) for key, value in source.items() if value}
+        flags = {key: value for key, value in given.items() if value}
+        settings = from_environment("RABBIT_SETUP_FROM_", _FROM_ENVIRONMENT, flags) | flags
         if "url" not in settings:
             raise UsageError("Give the old broker's management URL with --from, or in RABBIT_SETUP_FROM_URL.")
         return settings | header_settings(os.environ.get("RABBIT_SETUP_FROM_HTTP_HEADERS", "").splitlines())
