@@ -60,6 +60,7 @@ nav:
       - reference/keys.md
       - reference/files.md
       - reference/lint.md
+      - reference/scopes.md
       - reference/teams.md
       - reference/commands.md
       - reference/connections.md

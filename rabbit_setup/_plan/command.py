@@ -8,7 +8,15 @@ import typer
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._plan.allow_options import AllowOptions
-from rabbit_setup._plan.options import Full, Prune, sandbox_ports, show_diagnostics, show_plan, with_overrides
+from rabbit_setup._plan.options import (
+    Full,
+    Prune,
+    check_link,
+    sandbox_ports,
+    show_diagnostics,
+    show_plan,
+    with_overrides,
+)
 from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.options import ScopeFile
 from rabbit_setup._terminal.output import EXIT_CHANGES_PENDING, EXIT_FAILED, print_json, say
@@ -74,6 +82,7 @@ def command(
         )
     limit = load_scope(scope)
     allowance = allowance_of(limit)
+    check_link(allowed.allow_file, allowance)
     consent, declared = allowed.consent(), files.load(allowance)
     if against or against_ref is not None:
         from rabbit_setup._plan.earlier_files import earlier_files

@@ -3,17 +3,20 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.connection import LOGINS
+from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._terminal.options import ScopeFile, TextOrJson, Yes
 from rabbit_setup._terminal.output import say
 
 if TYPE_CHECKING:
     from rabbit_setup._model.connection import ConnectionSettings
+    from rabbit_setup._model.inputs import Allowance
     from rabbit_setup._model.plan import Changeset
     from rabbit_setup._model.topology import Source
 
@@ -38,6 +41,17 @@ def sandbox_ports(broker: BrokerOptions) -> frozenset[int] | None:
     from rabbit_setup._sandbox.sandbox import Sandbox
 
     return frozenset(node.amqp_port for node in Sandbox().nodes())
+
+
+def check_link(path: Path | None, allowance: "Allowance | None") -> None:
+    """For a file that a pull request brings, and that the loader does not open."""
+    from rabbit_setup._files.files import link_guard
+    from rabbit_setup._files.problems import Problems
+    from rabbit_setup._model.inputs import Inputs
+
+    problems = Problems()
+    if path and not link_guard(path, problems, Inputs(allowance))(path):
+        raise RefusedError(f"{problems[0].rule}: {problems[0].message} {problems[0].help}")
 
 
 def with_overrides(

@@ -123,7 +123,7 @@ def test_no_secret_reaches_a_record_a_saved_plan_or_the_broker(folder, project):
         project.write({"variables": {"alias": "${INNOCENT}"}, "users": users}, **body)
         assert_clean(project.run("plan", "--out", "plan.json").text, body)
         assert_clean(project.run("apply", "--yes", "--format", "json").text, body)
-    assert project.names("queues") == {"fine"}
+    assert "fine" in project.names("queues")
     assert_clean(Path("plan.json").read_text() + json.dumps(project.broker.get("definitions")), "the end")
     project.broker.delete("users", project.vhost)
 

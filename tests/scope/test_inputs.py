@@ -17,6 +17,8 @@ SCOPED = ("--scope", "scope.yml")
 def repository(tmp_path, monkeypatch):
     (tmp_path / "repo/team").mkdir(parents=True)
     (tmp_path / "outside.yml").write_text("private-line: [")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/a.yml").write_text("private-line: [")
     monkeypatch.chdir(tmp_path / "repo")
     monkeypatch.setenv("THEIRS", "private-value")
     git("init")
@@ -82,7 +84,7 @@ def test_the_environment_overrides_only_what_the_scope_lists_and_the_plan_says_s
     assert "overrides the files in: THEIRS." in command("plan", "team", "--against", "old.yml", *SCOPED).out
 
 
-@pytest.mark.parametrize("target", ["../../outside.yml", "../.git/config", "../.."])
+@pytest.mark.parametrize("target", ["../../outside.yml", "../.git/config", "../../folder"])
 def test_a_link_out_of_the_repository_is_followed_only_if_named_and_with_no_scope(target):
     team("vhosts: {v: }")
     Path("team/link.yml").symlink_to(target)
@@ -101,6 +103,17 @@ def test_a_link_of_an_earlier_commit_is_not_followed_out():
     Path("team/link.yml").unlink()
     result = command("plan", "team", "--against-ref", "HEAD", *SCOPED)
     assert (result.code, "private" in result.text) == (1, False)
+
+
+def test_an_allow_file_that_is_a_link_out_is_not_read_under_a_scope():
+    Path("team/allow.txt").symlink_to("../../outside.yml")
+    for line in ("plan --against old.yml", f"apply --yes --url {NOWHERE}"):
+        result = command(*line.split(), "old.yml", "--allow-file", "team/allow.txt", *SCOPED)
+        assert (result.code, "scope does not let" in result.text, "private" in result.text) == (
+            1,
+            True,
+            False,
+        )
 
 
 def test_a_mounted_config_map_loads(tmp_path):

@@ -21,7 +21,7 @@ from rabbit_setup._model.secret import redact
 from rabbit_setup._model.text import counted, listed
 from rabbit_setup._plan.allow_options import AllowOptions
 from rabbit_setup._plan.consent import Consent
-from rabbit_setup._plan.options import RunOptions, show_diagnostics, show_plan, with_overrides
+from rabbit_setup._plan.options import RunOptions, check_link, show_diagnostics, show_plan, with_overrides
 from rabbit_setup._plan.output.text import destinations
 from rabbit_setup._plan.planning import Goal, make_plan
 from rabbit_setup._plan.plans import Plan
@@ -46,7 +46,7 @@ class ApplyCommand:
     def recorded(self, command: str, work: Callable[[], int]) -> int:
         """With --format json, standard output gets the record and nothing else, however the work ends."""
         if self._options.output_format != "json":
-            self._consent = self._allowed.consent()
+            self._read_consent()
             with _sigterm_as_interrupt():
                 return work()
         from rabbit_setup._apply.record import record_json
@@ -54,7 +54,7 @@ class ApplyCommand:
         started, code = _now(), EXIT_FAILED
         try:
             with redirect_stdout(sys.stderr), _sigterm_as_interrupt():
-                self._consent = self._allowed.consent()
+                self._read_consent()
                 code = work()
         except (Exception, KeyboardInterrupt) as error:
             reason = "The files have errors." if isinstance(error, typer.Exit) else str(error)
@@ -72,6 +72,10 @@ class ApplyCommand:
             }
             print_json(head | record_json(changeset, journal, self._sessions, self._consent))
         return code
+
+    def _read_consent(self) -> None:
+        check_link(self._allowed.allow_file, allowance_of(load_scope(self._options.scope)))
+        self._consent = self._allowed.consent()
 
     def of_files(self, files: FileOptions, goal: Goal) -> int:
         goal = replace(goal, scope=load_scope(self._options.scope))
