@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rabbit_setup._convert.inventory import Inventory
+from rabbit_setup._files.problems import BadValueError
 from rabbit_setup._files.variables import Variables, escape
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
@@ -110,4 +111,7 @@ def _around_password(uri: str) -> tuple[str, str] | None:
     """The rest of the URI, if filling in the password alone gives the same URI again."""
     before, password, after = _split_at_password(uri)
     template = f"{escape(before)}${{password}}{escape(after)}"
-    return (before, after) if Variables({"password": password}).uri(template).value == uri else None
+    try:
+        return (before, after) if Variables({"password": password}).uri(template).value == uri else None
+    except BadValueError:
+        return None

@@ -132,9 +132,11 @@ class Variables:
             if not (piece.through and piece.value):
                 continue
             before, after = "".join(texts[:index]), "".join(texts[index + 1 :])
-            if _STAND_IN not in redact_uri(before + piece.value + _STAND_IN + after):
+            if _STAND_IN not in redact(redact_uri(before + piece.value + _STAND_IN + after)):
                 password.append(piece)
-            elif before or not (redact(piece.value) != piece.value or piece.through[-1].endswith("URL")):
+            elif before or not (
+                redact(redact_uri(piece.value)) != piece.value or piece.through[-1].endswith("URL")
+            ):
                 self._show(piece)
         self._note_password(password)
 

@@ -41,7 +41,7 @@ class Secret:
     def __str__(self) -> str:
         if self.value is None:
             return f"(unset: {', '.join(self.unset)})"
-        return redact_uri(self.value) if self.is_uri and "://" in self.value else HIDDEN
+        return redact(redact_uri(self.value)) if self.is_uri and "://" in self.value else HIDDEN
 
     def __repr__(self) -> str:
         return f"Secret({self})"

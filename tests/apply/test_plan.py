@@ -145,7 +145,7 @@ def test_requests_do_not_grow_with_queues_and_foreign_bindings_are_one_line(proj
 
     assert many == few
     assert text.splitlines()[0] == "Unmanaged, and left alone: 5,000 bindings."
-    assert len(text.splitlines()) == 3
+    assert len(text.splitlines()) == 4
     project.apply()
     assert len(project.bindings()) == 5090
 

@@ -28,6 +28,7 @@ TEXTS = [
     "${alias}",
     "amqp://${BILLING_PASSWORD}@/v",
     "amqp://u:p@/${INNOCENT}",
+    "at amqp://u:${INNOCENT}@/v",
     "amqp:///v?x=${DATABASE}",
 ]
 COMMANDS = [

@@ -120,7 +120,7 @@ class ApplyCommand:
 
     def _ask(self, changeset: Changeset) -> None:
         if not self._options.yes and not confirm(
-            f"Apply this plan to {' and '.join(destinations(changeset))}?"
+            f"This writes to {' and '.join(destinations(changeset))}. Apply this plan?"
         ):
             raise RefusedError("Not applied. Nothing was written.")
 
