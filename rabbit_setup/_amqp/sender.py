@@ -145,7 +145,10 @@ class Sender:
                 self._returned.remove(tag)
                 outcome = UnroutableError(f"No queue is bound for {_address(publish.message)}.")
             elif is_nack:
-                outcome = NackedError(f"A queue behind {_address(publish.message)} is full or unavailable.")
+                outcome = NackedError(
+                    f"A queue behind {_address(publish.message)} is full or unavailable. "
+                    "Other queues may have got the message."
+                )
             publish.batch.record(publish.place, outcome)
         if self._suspects:
             self._suspects -= 1

@@ -43,7 +43,7 @@ def apply_plan(
     progress: Progress = no_progress,
     attempt: Attempt | None = None,
 ) -> Journal:
-    attempt = attempt or Attempt()
+    attempt, consent = attempt or Attempt(), consent.about(plan._changeset)
     with _closing_amqp(sessions), ExitStack() as locks:
         plans = _check(plan, sessions)
         changeset = attempt.changeset = _with_steps(plan._changeset, plans)

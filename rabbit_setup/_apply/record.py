@@ -37,7 +37,7 @@ def record_json(
                 "name": hazard.name,
                 "address": changeset.address(step.key),
                 "reason": hazard.reason,
-                "allowed": consent.allows(hazard.name, step),
+                "allowed": consent.about(changeset).allows(hazard.name, step),
             }
             for step in changeset.steps
             for hazard in step.hazards

@@ -36,6 +36,24 @@ def read_clients(session: Session, vhost: str) -> VhostClients:
     return clients if is_counted else replace(clients, rates={}, has_counters=False)
 
 
+def clients_of_user(session: Session, user: str) -> list[Client] | None:
+    """None if the broker does not say. Its tracking knows a connection at once, and its statistics later."""
+    try:
+        tracked = session.rows("connections", "username", user)
+        described = {row.get("name"): row for row in session.rows("connections")} if tracked else {}
+    except (RejectedError, NotFoundError):
+        return None
+    found = (
+        _client(row["name"], _address_in(row["name"]) | described.get(row["name"], row)) for row in tracked
+    )
+    is_login = user == session.cluster.login
+    return [client for client in found if not (is_login and (client.name or "").startswith(OWN_CONNECTIONS))]
+
+
+def _address_in(connection: str) -> dict[str, Any]:
+    return {"peer_host": connection.partition(" -> ")[0]}
+
+
 def clients_from(
     connections: Iterable[Row], channels: Iterable[Row], consumers: Iterable[Row] | None
 ) -> VhostClients:

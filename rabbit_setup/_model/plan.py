@@ -193,6 +193,8 @@ class Changeset:
     """The variables in which the environment overrode the files."""
     connections: tuple[Field, ...] = ()
     """For a comparison of two sets of files: how their `connections` differ."""
+    stamp: str = ""
+    """Of the files that it was made from. Approvals name it."""
 
     def address(self, key: Key) -> str:
         return key.address(self.several_connections)

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
+from rabbit_setup._model.clients import named
 from rabbit_setup._model.plan import REVOKES_ACCESS, Hazard, Step
 from rabbit_setup._model.resource import split_name
 from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._plan.facts import Facts
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.patterns import compiled, permits
 
 
-def hazards(step: Step, transition: Transition) -> Iterator[Hazard]:
-    return (Hazard(REVOKES_ACCESS, reason) for reason in _reasons(step, transition))
+def hazards(step: Step, transition: Transition, facts: Facts) -> Iterator[Hazard]:
+    return (Hazard(REVOKES_ACCESS, reason) for reason in _reasons(step, transition, facts))
 
 
-def _reasons(step: Step, transition: Transition) -> Iterator[str]:
+def _reasons(step: Step, transition: Transition, facts: Facts) -> Iterator[str]:
     match step.key.kind, step.action:
         case "user" | "permission", "delete":
             yield "it is deleted"
@@ -27,6 +29,17 @@ def _reasons(step: Step, transition: Transition) -> Iterator[str]:
             is_login = step.key.name == transition.snapshot.cluster.login
             if is_login and any(field.path == ("password_hash",) for field in step.fields):
                 yield "it is the login in use, whose password will stop working"
+            elif any(
+                field.path[0] in ("password", "password_hash") and field.before for field in step.fields
+            ):
+                clients = facts.clients_of(step.key.name)
+                if clients is None:
+                    yield "its password changes, and clients that still have the old one cannot connect again"
+                elif clients:
+                    yield (
+                        "its password changes, and these cannot connect again with the old one: "
+                        f"{named(clients)}"
+                    )
         case "permission", "update":
             if lost_rights := _lost_rights(step, transition):
                 yield f"it loses {listed(lost_rights, 3)}"

@@ -21,6 +21,7 @@ from rabbit_setup._plan.facts import Facts
 from rabbit_setup._plan.intent import Comparison, Intent, Remarks
 from rabbit_setup._plan.planner import changeset_of, plan_cluster
 from rabbit_setup._plan.renames import changes_with_renames, pending_renames
+from rabbit_setup._plan.stamps import stamp_of_files
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._plan.undeclared import Undeclared, note_mass_deletion, sort_undeclared, with_riders
 from rabbit_setup._routing.messages import route_message
@@ -48,7 +49,12 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
         [plan], several_connections=old.has_several_connections or new.has_several_connections
     )
     overridden = tuple(sorted(old.inputs.overridden | new.inputs.overridden))
-    return replace(changeset, overridden=overridden, connections=tuple(_changed_connections(old, new)))
+    return replace(
+        changeset,
+        stamp=stamp_of_files(new),
+        overridden=overridden,
+        connections=tuple(_changed_connections(old, new)),
+    )
 
 
 def _changed_connections(old: Declared, new: Declared) -> Iterator[Field]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rabbit_setup._plan.consent import Consent
 
 _COMMENT = re.compile(r"(?<!\S)#")
+_STAMP = re.compile(r"\s+for\s+([0-9a-f]+)$")
 _FLAG = re.compile(r"(?<!\S)--allow[\s=]")
 
 
@@ -31,11 +32,14 @@ class AllowOptions:
         ),
     ] = None
     allow_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Read values for --allow, one to a line.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Read approvals, each for one change, as a review prints them."),
     ] = None
     allow_since: Annotated[
         str | None,
-        typer.Option(metavar="REF", help="Of that file, read only the lines added since this git commit."),
+        typer.Option(
+            metavar="REF", help="Go by git, not by stamps: accept the lines added since this commit."
+        ),
     ] = None
 
     def consent(self) -> "Consent":
@@ -43,10 +47,16 @@ class AllowOptions:
 
         if self.allow_since is not None and not self.allow_file:
             raise UsageError("--allow-since goes with --allow-file.")
-        return Consent([*(self.allow or ()), *(self._approvals(self.allow_file) if self.allow_file else ())])
+        allow = self.allow or []
+        if not self.allow_file:
+            return Consent(allow)
+        approvals = self._approvals(self.allow_file)
+        if self.allow_since is None:
+            return Consent(allow, approvals)
+        return Consent([*allow, *(value for value, _ in approvals)], [])
 
-    def _approvals(self, path: Path) -> list[str]:
-        """An approval is for the change that came with it, so a line that was there before is spent."""
+    def _approvals(self, path: Path) -> list[tuple[str, str]]:
+        """Each value with its stamp. With --allow-since, a line that was there before is spent."""
         from rabbit_setup._files.commits import commit_at
         from rabbit_setup._files.files import read_source
         from rabbit_setup._files.problems import Problems
@@ -61,23 +71,28 @@ class AllowOptions:
         if source and self.allow_since is not None:
             with commit_at(self.allow_since) as commit:
                 for old in commit.sources([path], problems).values():
-                    spent.update(value for _, value in _values(old))
+                    spent.update(value for _, value, _ in _values(old))
         if problems or not source:
             raise RefusedError(f"{problems[0].message} {problems[0].help}")
         approvals = []
-        for number, value in _values(source):
+        for number, value, stamp in _values(source):
             spent[value] -= 1
             if spent[value] < 0:
                 try:
                     Consent([value])
                 except UsageError as error:
                     raise UsageError(f"{path}:{number}: {error}") from None
-                approvals.append(value)
+                approvals.append((value, stamp))
         return approvals
 
 
-def _values(source: "Source") -> Iterator[tuple[int, str]]:
-    """Each with its line's number. People also paste the whole line of flags from apply's refusal."""
+def _values(source: "Source") -> Iterator[tuple[int, str, str]]:
+    """Each with its line's number and its stamp.
+
+    People also paste the whole line of flags from apply's refusal.
+    """
     for number, line in enumerate(source.lines, 1):
         values = map(str.strip, _FLAG.split(_COMMENT.split(line, 1)[0]))
-        yield from ((number, value) for value in values if value)
+        for text in filter(None, values):
+            value, stamp = (*_STAMP.split(text), "")[:2]
+            yield number, value, stamp

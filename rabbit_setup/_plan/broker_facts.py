@@ -10,6 +10,7 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import (
     await_clients,
     await_newcomers,
+    clients_of_user,
     consumers_of,
     read_by_name,
     read_clients,
@@ -19,7 +20,7 @@ from rabbit_setup._management.firehose import why_no_catch
 from rabbit_setup._management.reader import keeps_statistics, read_alarms, read_free_disk, read_plugins
 from rabbit_setup._management.relaxed_checks import has_relaxed_checks
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.clients import VhostClients, named
+from rabbit_setup._model.clients import Client, VhostClients, named
 from rabbit_setup._model.counts import Counts, Sureness
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.plan import PlannedStep, Rename, Step
@@ -89,6 +90,9 @@ class BrokerFacts(Facts):
             dict(zip(vhosts, by_name, strict=True)),
             {vhost.name: why for vhost, why in zip(swapping, reasons, strict=True)},
         )
+
+    def clients_of(self, user: str) -> list[Client] | None:
+        return clients_of_user(self._session, user)
 
     def with_users(self, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
         return _with_users(self._session, renames, transition) if self._on_wait else list(renames)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rabbit_setup._model.clients import ByName, VhostClients
+from rabbit_setup._model.clients import ByName, Client, VhostClients
 from rabbit_setup._model.counts import NO_BROKER, Counts
 from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.plan import PlannedStep, Rename, Step
@@ -40,6 +40,10 @@ class Facts:
         self, transition: Transition, counts: Mapping[Key, Counts], declared_by_apps: Sequence[Step]
     ) -> Applications:
         return Applications()
+
+    def clients_of(self, user: str) -> list[Client] | None:
+        """Those that are logged in as the user, in any vhost. None is unknown."""
+        return None
 
     def with_users(self, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
         """Each with who still uses its old queue."""

@@ -79,6 +79,10 @@ class _Assessment:
         ]
         self._tightenings = tightenings(transition, in_order)
         self._feeders = feeders_of(transition)
+        self._facts = facts
+        self._cut_off = {
+            s.key: cut for s in transition.steps if (cut := publishers.cut_off_by(s, transition))
+        }
         self._counts = facts.counts(transition, *self._queues_to_count())
         replaced = [step for step in transition.steps if step.action == "replace"]
         self._methods = {step.key: self._method(step) for step in replaced}
@@ -103,7 +107,10 @@ class _Assessment:
             s.key for s in self._queue_steps if s.action == "delete" or self._matters_if_empty(s.key, s.key)
         ]
         to_prove += [old for old, new in renames.items() if self._matters_if_empty(old, new)]
-        everything = list(dict.fromkeys([*(step.key for step in self._queue_steps), *renames, *to_prove]))
+        cut_off = (queue for queues in self._cut_off.values() for queue in queues)
+        everything = list(
+            dict.fromkeys([*(step.key for step in self._queue_steps), *renames, *to_prove, *cut_off])
+        )
         return everything, [key for key in to_prove if key not in self._replacements]
 
     def of(self, step: Step) -> _Found:
@@ -118,8 +125,8 @@ class _Assessment:
             *(move.hazards() if move else ()),
             *self._of_queue(step, held),
             *self._of_policy(step),
-            *publishers.hazards(step, transition),
-            *access.hazards(step, transition),
+            *publishers.hazards(step, transition, self._cut_off.get(step.key, {}), self._counts),
+            *access.hazards(step, transition, self._facts),
             *(consumers.hazards(step, held.takers, attached) if is_moved else ()),
             *declaration.hazards(held.takers if is_moved else 0),
         ]

@@ -18,6 +18,7 @@ from rabbit_setup._plan.broker_facts import BrokerFacts
 from rabbit_setup._plan.converge import Converge
 from rabbit_setup._plan.destroy import Destroy, declared_at
 from rabbit_setup._plan.planner import ClusterPlan, changeset_of, plan_cluster
+from rabbit_setup._plan.stamps import stamp_of_files
 from rabbit_setup._plan.undeclared import pruned_vhosts
 from rabbit_setup._scope.team_scope import TeamScope, allowance_of
 
@@ -44,7 +45,8 @@ def make_plan(
 
     only = None if goal.only is None else declared_at(goal.only, declared)
     plan_one = partial(_plan_one, goal=goal, only=only, progress=progress)
-    return on_each_cluster(declared, sessions, plan_one, goal.prune and bool(declared.root_scope.owns))
+    changeset = on_each_cluster(declared, sessions, plan_one, goal.prune and bool(declared.root_scope.owns))
+    return replace(changeset, stamp=stamp_of_files(declared, destroy=goal.destroy))
 
 
 def on_each_cluster(

@@ -1,9 +1,10 @@
 """What a change does to the routes of published messages: the hazard `interrupts-publishers`, and notes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH, RECENT_HISTORY
+from rabbit_setup._model.counts import Counts
 from rabbit_setup._model.plan import INTERRUPTS_PUBLISHERS, Hazard, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
@@ -11,7 +12,7 @@ from rabbit_setup._model.version import Since
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.transition import Transition
 from rabbit_setup._routing.messages import examples, has_wildcard
-from rabbit_setup._routing.stranded import stranded_message
+from rabbit_setup._routing.stranded import queues_cut_off, stranded_message
 
 _KEYS_MOVE = "keys move between the queues of {}, so a key's messages may be handled out of order"
 # By exchange type, what else happens when a queue is unbound and bound again.
@@ -22,8 +23,35 @@ _ON_REBINDING = {
 }
 
 
-def hazards(step: Step, transition: Transition) -> Iterator[Hazard]:
-    return (Hazard(INTERRUPTS_PUBLISHERS, reason) for reason in _reasons(step, transition))
+CutOff = dict[Key, Resource]
+"""The queues that stop getting a key, each with the binding that brought it."""
+
+
+def hazards(
+    step: Step, transition: Transition, cut_off: CutOff, counts: Mapping[Key, Counts]
+) -> Iterator[Hazard]:
+    reasons = list(_reasons(step, transition))
+    if in_use := [
+        f"{quoted(queue.name)} {'has' if counts[queue].takers else 'may have'} consumers, "
+        f"and no longer gets {_key_of(binding)}"
+        for queue, binding in cut_off.items()
+        if counts[queue].takers != 0
+    ]:
+        # For a binding, that its key reaches no queue says it all.
+        reasons += [] if reasons and step.key.kind == "binding" else [listed(in_use, 3)]
+    return (Hazard(INTERRUPTS_PUBLISHERS, reason) for reason in reasons)
+
+
+def cut_off_by(step: Step, transition: Transition) -> CutOff:
+    """Other queues may still get the key, so that nothing is unroutable and no publisher notices."""
+    before = transition.before
+    if (step.key.kind, step.action) == ("binding", "delete") and not (step.part_of or step.goes_with):
+        bindings = [step.resource]
+    elif step.key.kind == "exchange" and step.action == "replace" and not step.part_of:
+        bindings = [binding for binding in before.bindings_from(step.key) if transition.stays(binding.key)]
+    else:
+        return {}
+    return {queue: b for b in bindings for queue in queues_cut_off(b, before, transition.after)}
 
 
 def _reasons(step: Step, transition: Transition) -> Iterator[str]:

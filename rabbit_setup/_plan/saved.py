@@ -103,6 +103,7 @@ def dump(changeset: Changeset, connections: Mapping[str, ConnectionSettings | No
     document = {
         "format": FORMAT,
         "salt": salt,
+        "stamp": changeset.stamp,
         "several_connections": changeset.several_connections,
         "clusters": {
             name: {**asdict(mark), "connection": (given := connections[name]) and _connection_to_json(given)}
@@ -229,6 +230,7 @@ def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
     changeset = Changeset(
         steps=steps,
         cleanup=cleanup,
+        stamp=document.get("stamp", ""),
         renames=renames,
         clusters={name: ClusterMark(c["name"], c["id"], c["rabbitmq"]) for name, c in clusters.items()},
         several_connections=document["several_connections"],

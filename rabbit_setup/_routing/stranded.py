@@ -5,7 +5,7 @@ from itertools import islice
 
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._model.names import UNROUTABLE
-from rabbit_setup._model.resource import Resource
+from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._routing.messages import RoutedMessage, examples
 from rabbit_setup._routing.router import Router
 
@@ -14,11 +14,23 @@ _MAX_EXAMPLES = 100
 
 def stranded_message(binding: Resource, before: Router, after: Router) -> RoutedMessage | None:
     """A message that the binding took to a queue, and that now finds none."""
-    found = islice(_examples_through(binding, before), _MAX_EXAMPLES)
-    for message in {(each.routing_key, repr(each.headers)): each for each in found}.values():
+    for message in _distinct_examples(binding, before):
         if _is_delivered(message, before) and not _is_delivered(message, after):
             return message
     return None
+
+
+def queues_cut_off(binding: Resource, before: Router, after: Router) -> list[Key]:
+    """Those that stay, and no longer get a message that the binding let through."""
+    lost: set[Key] = set()
+    for message in _distinct_examples(binding, before):
+        lost |= set(before.reachable(message)) - set(after.reachable(message))
+    return sorted(queue for queue in lost if queue in after.resources and queue.name != UNROUTABLE)
+
+
+def _distinct_examples(binding: Resource, router: Router) -> list[RoutedMessage]:
+    found = islice(_examples_through(binding, router), _MAX_EXAMPLES)
+    return list({(each.routing_key, repr(each.headers)): each for each in found}.values())
 
 
 def _is_delivered(message: RoutedMessage, router: Router) -> bool:

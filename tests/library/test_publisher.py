@@ -91,10 +91,13 @@ def test_a_nack_is_resent_a_few_times_and_is_no_outage(deploy):
         with pytest.raises(PublishError) as failure:
             publisher.publish("in", "full", b"")
         assert publisher.publish("in", "q", b"").status == "confirmed"
+        for _ in range(3):
+            with pytest.raises(PublishError, match="Other queues may have got the message"):
+                publisher.publish("in", "full", b"later")
     assert failure.value.reason == "nacked"
     copies = project.take("sibling")
-    assert len(copies) == 4
-    assert len({(p.message_id, p.timestamp) for _, p, _ in copies}) == 1
+    assert bodies(copies) == [b""] * 4 + [b"later"] * 3
+    assert len({(p.message_id, p.timestamp) for _, p, _ in copies[:4]}) == 1
     assert notices == []
 
 

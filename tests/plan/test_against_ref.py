@@ -116,7 +116,7 @@ def test_only_the_approvals_added_since_a_commit_count(repository):
 
     assert '**loses-messages** `queue "a"' in text
     assert '**loses-messages** (approved) `queue "b"' in text
-    assert command(*flags).out.count("(approved)") == 2
+    assert "(approved)" not in command(*flags).out
     repository.write({"allow.txt": "\nloses-mesages\n"})
     assert "allow.txt:2: There is no hazard" in command(*flags).err
 
@@ -126,7 +126,17 @@ def test_approvals_as_people_paste_and_type_them(repository):
     pasted = "  --allow loses-messages=queue/v/a --allow=loses-messages=queue/v/b  # both\n"
     repository.write({"rabbit-setup.yml": queues(), "allow.txt": pasted + "loses-messages=queue/v/c#d\n"})
 
-    text = command("plan", "--against-ref", "HEAD", "--format", "markdown", "--allow-file", "allow.txt").out
+    text = command(
+        "plan",
+        "--against-ref",
+        "HEAD",
+        "--format",
+        "markdown",
+        "--allow-file",
+        "allow.txt",
+        "--allow-since",
+        "HEAD",
+    ).out
 
     approved = [line.split('"')[1] for line in text.splitlines() if "(approved)" in line]
     assert sorted(approved) == ["a", "b", "c#d"]

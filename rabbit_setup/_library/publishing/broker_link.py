@@ -14,6 +14,7 @@ from rabbit_setup._amqp.sender import Sender, SendOutcome
 from rabbit_setup._library.options import log
 
 _NACK_DELAYS = (0.1, 0.2, 0.4)
+_NO_RESENDS_SECONDS = 30.0
 _FIRST_PROBE_DELAY, _LAST_PROBE_DELAY = 0.1, 2.0
 _QUICK_SECONDS = 0.5
 _MAX_SENDERS = 100
@@ -44,6 +45,8 @@ class BrokerLink:
         self._closed = threading.Event()
         self._is_watched = False
         self._last_opened: Connection | None = None
+        self._no_resends_until: dict[str, float] = {}
+        """By exchange."""
 
     @property
     def is_connected(self) -> bool:
@@ -83,13 +86,23 @@ class BrokerLink:
         return wait
 
     def resend_nacked(self, messages: Sequence[Outgoing], outcomes: list[SendOutcome]) -> None:
-        """Try those messages a few more times, and update their outcomes."""
+        """Try those messages a few more times, and update their outcomes.
+
+        A resend also reaches the queues that did take the message, so resends pause where they have failed.
+        """
+        now = time.monotonic()
+        paused = {exchange: end for exchange, end in self._no_resends_until.items() if end > now}
+
+        def nacked() -> list[int]:
+            places = (place for place, outcome in enumerate(outcomes) if isinstance(outcome, NackedError))
+            return [place for place in places if messages[place].exchange not in paused]
+
         for delay in _NACK_DELAYS:
-            places = [place for place, outcome in enumerate(outcomes) if isinstance(outcome, NackedError)]
-            if not places or self._closed.wait(delay):
+            if not (places := nacked()) or self._closed.wait(delay):
                 return
             for place, outcome in zip(places, self.send([messages[p] for p in places])(), strict=True):
                 outcomes[place] = outcome
+        self._no_resends_until = paused | {messages[p].exchange: now + _NO_RESENDS_SECONDS for p in nacked()}
 
     def close(self) -> None:
         self._closed.set()

@@ -11,9 +11,9 @@ from rabbit_setup._model.plan import Changeset, Hazard, PlannedStep
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.text import counted, listed, printable, quoted
 from rabbit_setup._model.version import NEWEST
-from rabbit_setup._plan.consent import Consent
+from rabbit_setup._plan.consent import Consent, approval
 from rabbit_setup._plan.output.entries import SYMBOLS, entries_of
-from rabbit_setup._plan.output.text import described, plan_lines, summary
+from rabbit_setup._plan.output.text import described, not_compared, plan_lines, summary
 from rabbit_setup._routing.router import Router
 from rabbit_setup._terminal.values import field_text
 
@@ -33,11 +33,11 @@ def plan_markdown(changeset: Changeset, resources: Resources, consent: Consent) 
         f"- **{d.severity}** {_code(d.rule)}: {_code(f'{d.message} {d.help}')}" for d in changeset.diagnostics
     )
     parts = [
-        f"### RabbitMQ {noun}: {summary(changeset, entries) or nothing}",
+        f"### RabbitMQ {noun}: {summary(changeset, entries) or nothing}{not_compared(changeset)}",
         _section(
             "Changed connections", (f"- {_code(' '.join(field_text(f)))}" for f in changeset.connections)
         ),
-        *_hazards(changeset, consent),
+        *_hazards(changeset, consent.about(changeset)),
         _section("Findings", findings),
         _section("Changes to objects that the files do not declare", _foreign_effects(changeset)),
         _picture(changeset, resources),
@@ -80,12 +80,12 @@ def _hazards(changeset: Changeset, consent: Consent) -> Iterator[str]:
         is_lacking = consent.lacks(hazard, step)
         (needed if is_allowed or is_lacking else optional).append(line)
         if is_lacking:
-            lacking[f"{hazard.name}={changeset.address(step.goes_with or step.key)}"] = None
+            lacking[approval(changeset, step, hazard)] = None
     yield _section("Hazards" if changeset.clusters else "Possible hazards", needed)
     if lacking:
         when = "" if changeset.clusters else " that it finds on the broker"
         lines = "\n".join(_cut(lacking, _LIST_BYTES, "line"))
-        yield f"Apply stops at each hazard{when}, unless it gets its line in `--allow-file` or `--allow`:"
+        yield f"Apply stops at each hazard{when}, unless it gets its line in `--allow-file`:"
         yield f"```text\n{lines}\n```"
     yield _section("Optional: apply needs none of these allowed", optional)
 

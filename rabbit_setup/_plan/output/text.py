@@ -205,13 +205,21 @@ def summary(changeset: Changeset, entries: list[PlanEntry]) -> str:
     return ", ".join(filter(None, [totals_of(entries), *(counted(n, noun) for n, noun in others if n)]))
 
 
+def not_compared(changeset: Changeset) -> str:
+    """Ends a summary, which must not promise more than was looked at."""
+    count = len(changeset.not_compared)
+    return f", with {counted(count, 'secret')} not compared" if count else ""
+
+
 def _totals(changeset: Changeset, entries: list[PlanEntry]) -> Iterator[StyledLine]:
+    unknown = not_compared(changeset)
     if not (totals := summary(changeset, entries)):
-        yield StyledLine("No drift." if changeset.drift else "No changes.", "bold green")
+        verdict = "No drift" if changeset.drift else "No changes"
+        yield StyledLine(f"{verdict}{unknown}.", "bold yellow" if unknown else "bold green")
         return
     generated = sum(len(entry.generated) for entry in entries)
     more = f" That takes {counted(generated, 'change')} to generated objects." if generated else ""
-    yield StyledLine(f"{'Drift' if changeset.drift else 'Plan'}: {totals}.{more}", "bold")
+    yield StyledLine(f"{'Drift' if changeset.drift else 'Plan'}: {totals}{unknown}.{more}", "bold")
     if hazards := Counter(hazard.name for step in changeset.steps for hazard in step.hazards):
         yield StyledLine(
             f"Hazards: {', '.join(f'{name} ({count})' for name, count in hazards.items())}.", "bold red"
