@@ -80,9 +80,9 @@ def test_keys_that_no_longer_arrive_are_named(against):
     }
     result = against(old, {"exchanges": EXCHANGES, "queues": {"a": bound(), "b": bound("shared.*")}})
     assert result.code == 0
-    assert result.out.count("! interrupts-publishers") == 1
+    assert result.out.count("! interrupts-publishers") == 2
     assert 'some keys that match "own.*" will reach no queue' in result.out
-    assert '"a" no longer gets some keys that match "shared.*"' in result.out
+    assert '"a" may have consumers, and no longer gets some keys that match "shared.*"' in result.out
     assert 'The key "shared.eu" on "e" no longer reaches "a"' in result.err
 
 
@@ -178,7 +178,8 @@ def test_markdown_tells_approved_hazards_from_those_that_need_it_and_from_choice
     needed, _, optional = text.partition("**Optional")
     assert '**loses-messages** (approved) `queue "gone"' in needed
     assert "gone.retry" not in needed
-    lines = set(needed.partition("```text\n")[2].partition("\n```")[0].splitlines())
+    block = needed.partition("```text\n")[2].partition("\n```")[0]
+    lines = {line.partition(" for ")[0] for line in block.splitlines()}
     assert {"moves-messages=queue/v/q", "drops-consumers=queue/v/gone"} <= lines
     assert not [
         line for line in lines if line.startswith(("loses-messages=queue/v/gone", "interrupts-consumers"))
