@@ -64,10 +64,16 @@ def follow(text, broker, vhost, *written_vhosts):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_reader_can_follow(page, broker, vhost):
+def test_a_reader_can_follow(page, broker, vhost, request):
     text = page.read_text()
 
-    follow(text, broker, vhost, *dict.fromkeys(re.findall(r"^vhosts:\n  (\w+):", text, re.MULTILINE)))
+    names = dict.fromkeys(re.findall(r"^vhosts:\n  (\w+):", text, re.MULTILINE))
+    if re.search(r" for [0-9a-f]{12}$", text, re.MULTILINE):
+        # An approval's stamp covers the vhost's name, so this page keeps its own.
+        (vhost,) = names
+        request.addfinalizer(lambda: broker.delete("vhosts", vhost))
+
+    follow(text, broker, vhost, *names)
 
 
 def test_a_reader_can_audit(project):
