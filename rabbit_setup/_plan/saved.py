@@ -16,8 +16,8 @@ from rabbit_setup._model.schemas import schema
 from rabbit_setup._model.secret import Secret
 from rabbit_setup._model.text import listed, printable
 
-FORMAT = 2
-"""Format 1 had no `method`, `app_declares`, `renames` or `only_with`."""
+FORMAT = 3
+"""Format 1 had no `method`, `app_declares`, `renames` or `only_with`. Format 2 had no `overridden`."""
 MAX_BYTES = 100_000_000
 MAX_DEPTH = 80
 
@@ -112,6 +112,7 @@ def dump(changeset: Changeset, connections: Mapping[str, ConnectionSettings | No
         "steps": [_step_to_json(step, salt) for step in changeset.steps],
         "renames": [[rename.old, rename.new, rename.rights] for rename in changeset.renames],
         "cleanup": [resource.key for resource in changeset.cleanup],
+        "overridden": changeset.overridden,
     }
     return json.dumps(document, indent=1) + "\n"
 
@@ -158,6 +159,8 @@ def _key(parts: list[str]) -> Key:
 
 def _step_from_json(entry: Mapping[str, Any], read_secret: SecretReader) -> PlannedStep:
     key, attributes = _key(entry["key"]), entry["attributes"]
+    if entry["secrets"] and not KINDS[key.kind].holds_secrets:
+        raise ValueError
     for secret in entry["secrets"]:
         holder = attributes
         for name in secret["path"][:-1]:
@@ -234,6 +237,7 @@ def load(data: bytes, read_secret: SecretReader) -> SavedPlan:
         renames=renames,
         clusters={name: ClusterMark(c["name"], c["id"], c["rabbitmq"]) for name, c in clusters.items()},
         several_connections=document["several_connections"],
+        overridden=tuple(map(printable, document.get("overridden", ()))),
     )
     fingerprints = {
         Key(*entry["key"]): entry["fingerprint"] for entry in document["steps"] if entry["fingerprint"]

@@ -57,7 +57,7 @@ def load_scope(path: StrPath | None) -> TeamScope | None:
         )
         validate(document, shape_of("scope"), problems)
     elif parsed is not None:
-        message = "A scope file is one map, with the keys users, tags and vhosts."
+        message = "A scope file is one map, with keys such as variables, users and vhosts."
         cure = 'Write, for example, vhosts: {shop: {queues: ["orders.*"]}}.'
         problems.error("invalid-value", Span(name, 1, 1), message, cure)
     if problems:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import rabbit_setup
 from rabbit_setup._generated.holding import MARKER, unfinished
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key, Resource
@@ -154,7 +155,7 @@ def with_half_a_name(kind, attributes):
         (lambda: b"vhosts: {}", "not JSON"),
         (lambda: b"[" * 100_000, "not JSON"),
         (lambda: b'{"format": 1, "changes": []}', "does not fit the schema"),
-        (lambda: edited(lambda plan: plan.update(format=3)), "newer rabbit-setup"),
+        (lambda: edited(lambda plan: plan.update(format=4)), "newer rabbit-setup"),
         (lambda: edited(lambda plan: plan["steps"][0].update(attributes=None)), "does not fit its kind"),
         (lambda: with_half_a_name("topic_permission", {"write": "", "read": ""}), "does not fit its kind"),
         (lambda: with_half_a_name("parameter", None), "does not fit its kind"),
@@ -177,3 +178,17 @@ def test_a_planned_change_of_password_is_not_skipped_when_its_variable_is_unset(
     result = apply_saved(project, saved)
 
     assert (result.code, "needs PW" in result.err) == (1, True)
+
+
+def test_format_3_keeps_the_variables_that_the_environment_overrode():
+    assert parse_saved_plan((FIXTURES / "plan-format-3.json").read_bytes(), {}).changeset.overridden == (
+        "LIMIT",
+    )
+
+
+def test_a_secret_among_a_queues_arguments_is_refused():
+    document = json.loads((FIXTURES / "plan-format-3.json").read_text())
+    secret = {"path": ["arguments", "x-a"], "was_set": True, "reference": "${PASSWORD}", "is_uri": False}
+    document["steps"][0]["secrets"] = [secret]
+    with pytest.raises(rabbit_setup.RefusedError, match="does not fit its kind"):
+        parse_saved_plan(json.dumps(document).encode(), {"PASSWORD": "pw"})

@@ -21,3 +21,10 @@ def test_a_flag_beats_whatever_in_the_environment_contradicts_it(monkeypatch, fl
     for key, value in ENVIRONMENT.items():
         monkeypatch.setenv(f"RABBIT_SETUP_{key.upper()}", value)
     assert BrokerOptions(**flags).overrides() == inherited | flags
+
+
+def test_publish_goes_to_the_broker_of_its_flag(project, monkeypatch):
+    project.write(queues={"q": None}).set_up()
+    monkeypatch.setenv("RABBIT_SETUP_AMQP_URL", "amqp://127.0.0.1:15004")
+    assert project.cli("publish --routing-key q text", "--exchange", "", "--vhost", project.vhost).code == 0
+    assert project.bodies("q") == [b"text"]

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -143,7 +144,10 @@ def test_a_saved_plan_is_held_to_the_scope_and_runs_name_their_broker(project, m
     monkeypatch.setenv("RABBIT_SETUP_URL", project.url)
     cluster, url = project.broker.get("cluster-name")["name"], f"127.0.0.1:{project.broker.node.http_port}"
     assert f'{url} (cluster "{cluster}")' in command("plan", project.path, "--out", "plan.json").out
-    record = command("apply", project.path, "--yes", "--format", "json").json()
+    with monkeypatch.context() as terminal:
+        terminal.setattr("sys.stdin", Mock(isatty=lambda: True, readline=lambda: "n"))
+        assert f'{url} (cluster "{cluster}"). Apply this plan?' in command("apply", project.path).err
+    record = command("apply", "--plan", "plan.json", "--yes", "--format", "json").json()
     assert record["overridden"] == ["LIMIT", "RABBIT_SETUP_URL"]
 
     monkeypatch.delenv("RABBIT_SETUP_URL")
