@@ -96,12 +96,18 @@ def _old_rights(old: Key, new: Key, declared: Declared, has_ladder: bool) -> Ite
         if permission.key.vhost_key == new.vhost_key and new.name in declared.setting(
             permission.key, "consume", ()
         ):
-            granted = {right: names_in(permission[right]) for right in PERMISSION.defaults}
+            granted = {right: _split(permission[right])[0] for right in PERMISSION.defaults}
             needed = [(right, old.name) for right, names in granted.items() if new.name in names]
             needed += [("write", LadderNames(old.name).resend)] if has_ladder else []
             yield from (
                 (permission.key.name, right, name) for right, name in needed if name not in granted[right]
             )
+
+
+def _split(pattern: str) -> tuple[list[str], str]:
+    """The names in a compiled permission, and what follows them for Messenger's delay queues."""
+    first, *rest = pattern.split("|^")  # in a name, `^` is escaped
+    return names_in(first), "|^".join(["", *rest])
 
 
 def changes_with_renames(wanted: Resources, renames: Sequence[Rename], snapshot: Snapshot) -> list[Step]:
@@ -110,7 +116,8 @@ def changes_with_renames(wanted: Resources, renames: Sequence[Rename], snapshot:
     for rename in renames:
         for user, right, name in rename.rights:
             if permission := widened.get(rename.new.sibling(PERMISSION.name, user)):
-                pattern = exactly([*names_in(permission[right]), name])
+                names, rest = _split(permission[right])
+                pattern = exactly([*names, name]) + rest
                 widened[permission.key] = replace(
                     permission, attributes={**permission.attributes, right: pattern}
                 )
@@ -140,8 +147,9 @@ def changes_with_renames(wanted: Resources, renames: Sequence[Rename], snapshot:
 def without_old_rights(permission: Resource, rename: Rename) -> Resource:
     patterns = dict(permission.attributes)
     for user, right, name in rename.rights:
-        if user == permission.key.name and exactly(names := names_in(patterns[right])) == patterns[right]:
-            patterns[right] = exactly(set(names) - {name})
+        names, rest = _split(patterns[right])
+        if user == permission.key.name and exactly(names) + rest == patterns[right]:
+            patterns[right] = exactly(set(names) - {name}) + rest
     return replace(permission, attributes=patterns)
 
 

@@ -138,9 +138,11 @@ def test_a_ladder_is_refused_until_messenger_s_own_retries_are_off(project, seri
 
 @pytest.mark.long
 def test_the_move_to_quorum_loses_no_retry(project, serializer):
+    web = f"{project.vhost}-web"
+
     def declare_for(queue, **sections):
-        permissions = {project.vhost: {"consume": [queue], "publish": ["messages"]}}
-        users = {project.vhost: {"password": "secret"}}
+        permissions = {project.vhost: {"consume": [queue]}, web: {"publish": ["messages"]}}
+        users = {name: {"password": "secret"} for name in permissions}
         return declare(project, root={"users": users}, permissions=permissions, **sections)
 
     declare_for("messages", default_queue_type="classic").set_up()
@@ -149,11 +151,12 @@ def test_the_move_to_quorum_loses_no_retry(project, serializer):
     application(project, serializer).run("setup")
     old = application(project, serializer, retry, login, auto_setup=False)
     new = application(project, serializer, retry, login, auto_setup=False, queues={"messages.v2": []})
+    publisher = application(project, serializer, retry, f"{web}:secret", auto_setup=False)
     sent = []
 
     def send():
         names = [f"m{len(sent) + n}" for n in range(10)]
-        old.send("async", names, failures=1)
+        publisher.send("async", names, failures=1)
         sent.extend(names)
 
     with old.working("async"):
@@ -190,4 +193,28 @@ def test_audit_reports_delay_queues_that_are_quorum(project, serializer):
         True,
         False,
         False,
+    )
+
+
+@pytest.mark.long
+def test_a_renamed_queue_keeps_its_workers_rights_until_it_is_deleted(project, serializer):
+    def declare_for(name, **more):
+        return declare(
+            project,
+            root={"users": {project.vhost: {"password": "secret"}}},
+            permissions={project.vhost: {"consume": [name]}},
+            queues={
+                name: {"bindings": [{"exchange": "messages"}], **more},
+                "failed": {"bindings": [{"exchange": "failed"}]},
+            },
+        )
+
+    declare_for("old").set_up()
+    declare_for("new", renamed_from="old").apply(*allow("moves-messages"))
+    assert project.broker.get("permissions", project.vhost, project.vhost)["read"].startswith(
+        "^(failed|messages|new|old)$|^delays$|"
+    )
+    project.apply_until_clean(f"loses-messages=queue/{project.vhost}/old")
+    assert project.broker.get("permissions", project.vhost, project.vhost)["read"].startswith(
+        "^(failed|messages|new)$|^delays$|"
     )
