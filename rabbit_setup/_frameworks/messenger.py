@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
 from rabbit_setup._frameworks.base import Failure, FailureFormat, Framework
 from rabbit_setup._frameworks.php_envelope import UnreadableError, is_envelope, read_envelope
@@ -191,6 +190,8 @@ def _text(fields: Any, *names: str) -> str | None:
 
 def _time(value: object) -> datetime | None:
     """ISO 8601, or the fields of a PHP DateTime, whose zone is an offset or a name."""
+    from zoneinfo import ZoneInfo  # lint loads this module, and must start quickly
+
     with suppress(ValueError, KeyError, OSError, OverflowError):
         if isinstance(value, str):
             return datetime.fromisoformat(value).astimezone(UTC)

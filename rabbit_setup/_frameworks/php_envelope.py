@@ -26,6 +26,17 @@ def is_envelope(body: bytes) -> bool:
     return body.startswith((_START, _START_IN_BASE64))
 
 
+def _add_slashes(data: bytes) -> bytes:
+    return data.replace(b"\\", b"\\\\").replace(b"'", b"\\'").replace(b'"', b'\\"').replace(b"\0", b"\\0")
+
+
+def _strip_slashes(slashed: bytes) -> bytes:
+    """Not with `re.sub`, which takes over 100 bytes of memory for each slash."""
+    kept = "\u0100"  # no byte decodes to this
+    text = slashed.decode("latin-1").replace("\\\\", kept).replace("\\0", "\0").replace("\\", "")
+    return text.replace(kept, "\\").encode("latin-1")
+
+
 class _Reader:
     """Arrays and objects become dicts, and strings text. All else, references included, becomes None."""
 
@@ -84,7 +95,7 @@ class Envelope:
         data = bytearray(self._data)
         for name in self._key_ends.keys() & classes:
             data[self._key_ends[name]] = ord("_")
-        slashed = re.sub(rb"""[\\'"]""", rb"\\\g<0>", data).replace(b"\0", b"\\0")
+        slashed = _add_slashes(bytes(data))
         return base64.b64encode(slashed) if self._is_base64 else slashed
 
 
@@ -97,7 +108,7 @@ def read_envelope(body: bytes) -> Envelope:
         slashed = base64.b64decode(body) if is_base64 else body
     except ValueError:
         raise UnreadableError("it is damaged") from None
-    data = re.sub(rb"(?s)\\(.)", lambda match: b"\0" if match[1] == b"0" else match[1], slashed)
+    data = _strip_slashes(slashed)
     reader, stamps, key_ends = _Reader(data), {}, {}
     reader.sized()
     reader.count()

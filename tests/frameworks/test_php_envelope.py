@@ -1,6 +1,7 @@
 """The reader of PHP's form, on what the real Messenger does not readily send."""
 
 import base64
+import tracemalloc
 
 import pytest
 
@@ -25,6 +26,18 @@ def test_hiding_a_stamp_changes_only_its_key(pack, stamp):
     read = read_envelope(pack(envelope(stamp)))
     assert (read.message_class, list(read.stamps)) == ("App\\Job", [PARKED])
     assert read.body_without((PARKED,)) == pack(envelope(stamp).replace(b"TransportStamp", b"TransportStam_"))
+
+
+def test_a_body_full_of_slashes_takes_memory_in_step_with_its_size():
+    text = b'"\\0\0\\' * 20_000
+    body = envelope(b's:%d:"%s";' % (len(text), text))
+    tracemalloc.start()
+    try:
+        read = read_envelope(body)
+        assert (read.stamps[PARKED], read.body_without(())) == ([text.decode()], body)
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(
