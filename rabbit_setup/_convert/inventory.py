@@ -34,8 +34,6 @@ class Inventory:
     """The keys under `vhosts` that other files use, by vhost."""
     apps: set[Key] = field(default_factory=set)
     """To be written with `declared_by: app`."""
-    of_messenger: set[Key] = field(default_factory=set)
-    """The queues to be written with `framework: symfony-messenger`."""
 
     def __post_init__(self) -> None:
         self.placeholders = Placeholders(self.notes)

@@ -8,7 +8,6 @@ from rabbit_setup._convert.entries import entry
 from rabbit_setup._convert.inventory import Inventory
 from rabbit_setup._files.schema_check import vhost_shape
 from rabbit_setup._files.yaml_text import Section
-from rabbit_setup._frameworks import messenger
 from rabbit_setup._generated.shorthand_finder import Fold
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of
@@ -39,7 +38,6 @@ class Layout:
         self.origins: dict[Path, Origin] = {}
         self._resources = inventory.resources
         self._apps = inventory.apps
-        self._of_messenger = inventory.of_messenger
         self._labels = dict(inventory.labels)
         self._taken = set(self._labels.values())
         self._shorthands = {fold.host: fold.shorthand for fold in folds}
@@ -83,22 +81,17 @@ class Layout:
             self._section(("vhosts", label)).update(named | _connection_of(vhost))
         return ("vhosts", self._labels[vhost])
 
+    def _ownership(self, key: Key, ladder: Mapping[str, Any]) -> dict[str, Any]:
+        """A framework's queue can have a ladder only by a policy, and with its own retries off."""
+        if key in self._marks and (not ladder or ladder.get("dead_letter_via") == "policy"):
+            return self._marks[key] | ({"framework_retries": False} if ladder else {})
+        return {"declared_by": "app"} if key in self._apps else {}
+
     def _put(self, resource: Resource) -> None:
         key, kind = resource.key, KINDS[resource.key.kind]
         body = entry(resource, self._resources.get(key.vhost_key))
-        ladder = self._shorthands.get(key)
-        if key in self._of_messenger and (not ladder or ladder.get("dead_letter_via") == "policy"):
-            body = {
-                "framework": messenger.KEYWORD,
-                **({"framework_retries": False} if ladder else {}),
-                **body,
-            }
-        elif key in self._apps:
-            body = {"declared_by": "app", **body}
-        if key in self._shorthands:
-            body |= self._shorthands[key]
-        if key in self._marks:
-            body = self._marks[key] | body
+        ladder = self._shorthands.get(key, {})
+        body = self._ownership(key, ladder) | body | ladder
         if key.kind == "vhost":
             path = self._vhost(key)
             self._section(path).update(body)

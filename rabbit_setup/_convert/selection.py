@@ -49,8 +49,10 @@ class Selection:
 
 def mark_messenger(inventory: Inventory) -> None:
     for key in messenger.recognise(inventory.resources):
-        if not KINDS[key.kind].is_built_in(key):
-            (inventory.of_messenger if key.kind == "queue" else inventory.apps).add(key)
+        if key.kind == "queue":
+            inventory.marks[key] = {"framework": messenger.KEYWORD}
+        elif not KINDS[key.kind].is_built_in(key):
+            inventory.apps.add(key)
 
 
 def _matching(globs: Sequence[str], keys: list[Key], inventory: Inventory) -> set[Key]:
