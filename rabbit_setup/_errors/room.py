@@ -13,7 +13,7 @@ from rabbit_setup._model.plan import LOSES_MESSAGES
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE
-from rabbit_setup._routing.drops import Drops
+from rabbit_setup._routing.drops import Drops, our_share
 from rabbit_setup._routing.policies import type_of
 
 _PATIENCE_SECONDS = 20
@@ -75,6 +75,9 @@ class _Room:
     ) -> None:
         self._connection, self._clock, self._queue = connection, source.session.clock, queue
         self._drops = drops
+        self._share = replace(
+            drops, length=drops.length and our_share(drops.length), size=drops.size and our_share(drops.size)
+        )
         self._our_doing = [] if may_lose else [*drops.by_time, *drops.by_amount]
         statistics = count_queues(source.session, [queue])[queue]
         self._is_receiving, self._is_polled = bool(statistics.publish_rate), statistics.is_polled
@@ -100,9 +103,9 @@ class _Room:
             return drops.threats(self._our_doing, messages, size, is_receiving=self._is_receiving)
         if not self._messages:
             return drops.threats((), messages, size, is_receiving=False)
-        # Half of a limit is left for what comes by itself, and under a TTL none waits behind another.
+        # Under a TTL none waits behind another.
         ours = [key for key in self._our_doing if key != "expires"]
-        return drops.threats(ours, 2 * messages, size and 2 * size, is_receiving=False)
+        return self._share.threats(ours, messages, size, is_receiving=False)
 
     def wait_for(self, copy: Outgoing) -> None:
         name, deadline = quoted(self._queue.name), self._clock.now() + _PATIENCE_SECONDS

@@ -15,6 +15,11 @@ _LONG_TTL_SECONDS = 3600
 """No transfer delays a message by as much."""
 
 
+def our_share(limit: int) -> int:
+    """How far we fill a queue that has consumers. The rest is left for what comes by itself."""
+    return limit // 2
+
+
 @dataclass(frozen=True)
 class Drops:
     """What is in force on one queue, whether by an argument, a policy or the broker's default."""

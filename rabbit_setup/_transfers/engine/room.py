@@ -1,5 +1,6 @@
 """How many messages the target may be given now."""
 
+from rabbit_setup._routing.drops import our_share
 from rabbit_setup._transfers.engine import safety
 from rabbit_setup._transfers.engine.actions import Carry
 from rabbit_setup._transfers.engine.turn import Turn
@@ -35,21 +36,20 @@ def next_portion(turn: Turn, *, is_trusted: bool) -> Carry | None:
 
 
 def within_length(turn: Turn) -> int:
-    """Half of the limit is left for what comes by itself."""
     limit, ready, waiting = turn.drops.length, turn.target.ready, turn.facts.waiting
     if limit is None:
         return waiting
-    return min(waiting, limit // 2 - ready if ready else max(limit // 2, min(limit, 1)))
+    return min(waiting, our_share(limit) - ready if ready else max(our_share(limit), min(limit, 1)))
 
 
 def within_bytes(turn: Turn) -> int | None:
-    """Likewise, but an empty queue takes one large message."""
+    """An empty queue takes one large message."""
     limit, held = turn.drops.size, turn.serving.held_bytes
     if limit is None:
         return None
     if not turn.target.ready:
-        return max(limit // 2, turn.past.largest)
-    return 0 if held is None else limit // 2 - held
+        return max(our_share(limit), turn.past.largest)
+    return 0 if held is None else our_share(limit) - held
 
 
 def _order(turn: Turn, most: int, size: int | None, *, lends: bool) -> Carry | None:
