@@ -61,6 +61,7 @@ def list_(
         Literal["text", "json", "markdown"], typer.Option("--format", help="The form of the output.")
     ] = "text",
     work_queue: WorkQueue = False,
+    any_queue: AnyQueue = False,
 ) -> int:
     """Count parked messages by queue, cause and type, with the oldest age.
 
@@ -71,7 +72,7 @@ def list_(
     from rabbit_setup._errors.summary import Summary
 
     selection, summary = parked.selection(), Summary(group_by or ())
-    with _to_look_at(parked, files, broker, work_queue) as sources:
+    with _to_look_at(parked, files, broker, work_queue, any_queue) as sources:
         coverages = browse(sources, selection, summary.add)
     if output_format == "json":
         print_json(summary_json(summary, coverages, selection.now))
@@ -89,6 +90,7 @@ def show(
     broker: BrokerOptions,
     limit: Limit = 10,
     work_queue: WorkQueue = False,
+    any_queue: AnyQueue = False,
     output_format: TextOrJson = "text",
 ) -> int:
     """Show messages with their cause, history, headers and body. It removes nothing.
@@ -102,7 +104,7 @@ def show(
     # Printed afterwards: a pager would keep the messages from everyone else for as long as it stays open.
     found: list[tuple[ParkingQueue, Parked]] = []
     selection = parked.selection()
-    with _to_look_at(parked, files, broker, work_queue) as sources:
+    with _to_look_at(parked, files, broker, work_queue, any_queue) as sources:
         coverages = browse(sources, selection, lambda *entry: found.append(entry), limit)
     if output_format == "json":
         print_json(
@@ -129,6 +131,7 @@ def export(
     ] = None,
     limit: Limit = None,
     work_queue: WorkQueue = False,
+    any_queue: AnyQueue = False,
 ) -> int:
     """Write messages as JSON Lines, bodies included. It removes nothing, and exits 3 if it is partial.
 
@@ -142,7 +145,7 @@ def export(
         file.write(json.dumps({"format": EXPORT_FORMAT, **record(source, message)}) + "\n")
 
     selection = parked.selection()
-    with _to_look_at(parked, files, broker, work_queue) as sources, _destination(output) as file:
+    with _to_look_at(parked, files, broker, work_queue, any_queue) as sources, _destination(output) as file:
         coverages = browse(sources, selection, write, limit)
         exported = sum(coverage.matched for coverage in coverages)
         if not exported and _exit_code(coverages):
@@ -231,12 +234,12 @@ def discard(
 
 @contextmanager
 def _to_look_at(
-    parked: ParkedOptions, files: FileOptions, broker: BrokerOptions, is_work: bool
+    parked: ParkedOptions, files: FileOptions, broker: BrokerOptions, is_work: bool, any_queue: bool
 ) -> "Iterator[list[ParkingQueue]]":
     from rabbit_setup._errors.work_queue_guard import require_consent_to_look
 
     with parked.sources(files, broker, is_work=is_work) as sources:
-        for source in sources:
+        for source in () if any_queue else sources:
             require_consent_to_look(source)
         yield sources
 

@@ -1,11 +1,10 @@
 """Whether a queue that the user named holds dead letters, or work that has not failed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from rabbit_setup._errors.message_filter import MessageFilter
-from rabbit_setup._errors.settle import SettleRequest, settle
+from rabbit_setup._errors.settle import SettleRequest
 from rabbit_setup._errors.sources import ParkingQueue
-from rabbit_setup._frameworks import FRAMEWORKS, messenger
+from rabbit_setup._frameworks import FRAMEWORKS
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
@@ -15,30 +14,24 @@ from rabbit_setup._routing.router import Router
 
 
 def require_dead_letters(source: ParkingQueue, request: SettleRequest) -> None:
-    if source.role == "dead-letter" and not request.any_queue and (doubt := _doubt(source, request)):
+    if source.role == "dead-letter" and not request.any_queue and (doubt := _doubt_about(source)):
         raise RefusedError(
             f"Nothing was {request.action}ed: {source} may hold work that has not failed, since {doubt}. "
             "If you mean this queue, add --any-queue."
         )
 
 
-def _doubt(source: ParkingQueue, request: SettleRequest) -> str | None:
-    # A replay takes only what names its origin. For --to, which takes all, and for a discard, which is for
-    # good, only the queue's name can tell.
-    is_plain_replay = request.action == "replay" and not request.to
-    return _doubt_about(source, lambda: is_plain_replay and _has_a_message_to_return(source))
-
-
 def require_consent_to_look(source: ParkingQueue) -> None:
-    if source.role == "dead-letter" and (doubt := _doubt_about(source, lambda: False)):
+    if source.role == "dead-letter" and (doubt := _doubt_about(source)):
         raise RefusedError(
             f"{source} may hold work that has not failed, since {doubt}. A look marks messages as "
             "redelivered, which some consumers take for a failure. To accept that, add --work-queue. "
-            "If failures end up there, name it under error_queue."
+            "If failures end up there, name it under error_queue, or add --any-queue."
         )
 
 
-def _doubt_about(source: ParkingQueue, shows_failures: Callable[[], bool]) -> str | None:
+def _doubt_about(source: ParkingQueue) -> str | None:
+    """It reads no message to decide, since that would mark work as redelivered."""
     source.require_queue()
     if source.named_by:
         return None
@@ -51,11 +44,7 @@ def _doubt_about(source: ParkingQueue, shows_failures: Callable[[], bool]) -> st
     if not feeders:
         # Some frameworks publish to their error queue themselves.
         is_put_aside = any(here.name.endswith(framework.unread_queue_suffixes) for framework in FRAMEWORKS)
-        is_proven = not onward and (
-            deaths.has_error_name(here)
-            or is_put_aside
-            or (here not in messenger.recognise(router.resources) and shows_failures())
-        )
+        is_proven = not onward and (deaths.has_error_name(here) or is_put_aside)
         return None if is_proven else "nothing dead-letters into it"
     if all(deaths.is_wait_queue(router, queue) for queue in feeders) and not deaths.has_error_name(here):
         return f"{quoted(feeders[0].name)}, which dead-letters into it, has a TTL as a wait queue does"
@@ -70,8 +59,3 @@ def _dead_letter_ends(router: Router, queue: Key) -> Iterator[Key]:
         if sent := deaths.dead_letter(router, queue, message, "rejected"):
             trace = router.trace(sent)
             yield from (*trace.queues, *trace.possible_queues)
-
-
-def _has_a_message_to_return(source: ParkingQueue) -> bool:
-    (outcome,) = settle([source], SettleRequest("replay", MessageFilter(), limit=1), is_preview=True)
-    return bool(outcome.taken) or outcome.total == 0

@@ -46,12 +46,44 @@ def test_work_that_has_not_failed_goes_only_on_the_users_word(broker, make_proje
         assert project.counts(words.split()[0]) == (0, 0)
 
 
-def test_a_message_that_names_its_origin_is_evidence_for_a_replay_alone(broker, make_project):
+def test_a_refusal_marks_no_message_as_redelivered(broker, make_project):
     project = make_project(broker, "queues: {aside: {type: classic}, work: {type: classic}}")
     project.send("", [("aside", b"1", failed("work", "KeyError"))])
-    assert project.cli("errors discard --yes --queue aside").code == 1
-    assert project.cli("errors replay --queue aside").code == 0
+    for action in ("discard --yes", "replay --yes", "replay --dry-run", "list"):
+        assert project.cli(f"errors {action} --queue aside").code == 1
+    assert [method.redelivered for method, _, _ in project.take("aside")] == [False]
+
+    project.send("", [("aside", b"1", failed("work", "KeyError"))])
+    for action in ("list", "show", "export"):
+        assert "KeyError" in project.cli(f"errors {action} --queue aside --any-queue").out
+    assert project.cli("errors replay --queue aside --any-queue").code == 0
     assert bodies(project.take("work")) == [b"1"]
+
+
+def test_a_replay_never_goes_into_a_queue_that_can_expire(broker, make_project):
+    onward = 'x-message-ttl: 1m, x-dead-letter-exchange: "", x-dead-letter-routing-key: work'
+    project = make_project(
+        broker,
+        f"""
+        queue_defaults: {{type: classic}}
+        queues:
+          error: {{}}
+          work: {{}}
+          fleeting: {{arguments: {{x-expires: 1h}}}}
+          wait: {{arguments: {{x-expires: 1h, {onward}}}}}
+        """,
+    )
+    project.send("", [("error", b"1", failed("wait", "KeyError"))])
+    for to, reason in (
+        ("", "Replayed 0 of 1"),
+        ("--to wait", "can expire"),
+        ("--to fleeting", "expires could drop"),
+    ):
+        result = project.cli(f"errors replay --yes --queue error {to}")
+        assert (result.code, reason in result.text) == (1, True), result.text
+        project.await_ready("error", 1)
+    assert project.cli("errors replay --yes --queue error --to work").code == 0
+    assert [project.ready(queue) for queue in ("wait", "fleeting", "work")] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
