@@ -129,6 +129,29 @@ def test_the_run_after_a_kill_delivers_what_was_caught_and_ends_the_trace(projec
     assert vhost_row(broker, vhost)["tracing"] == was_traced
 
 
+def test_a_catch_that_was_left_to_fill_up_is_reported_and_catches_again(project, monkeypatch):
+    monkeypatch.setattr("rabbit_setup._transfers.replace.holding_queues.CATCH_BYTES", 5000)
+    project.write(queues={"q": {}}).apply()
+    project.write(queues={"q": {"arguments": {"x-team": "a"}}})
+    cut = []
+
+    def cut_off_at_the_delete(request):
+        if request.command == "DELETE" and request.path.endswith("/q"):
+            cut.append(request)
+        return bool(cut) and request.answer(501)
+
+    assert (
+        apply_through(Proxy(project.broker.node.http_port, cut_off_at_the_delete), project, *MOVE).code == 3
+    )
+    for _ in range(20):
+        project.publish("", "q", [b"x" * 1000])
+
+    result = apply_through(in_the_gap(project, lambda: project.publish("", "q", [b"gap"])), project, *MOVE)
+
+    assert (result.code, b"gap" in project.bodies("q")) == (0, True), result.text
+    assert 'The catch for "q" was full' in result.err
+
+
 def test_a_trace_that_is_all_that_was_left_is_ended_by_the_next_apply(project):
     broker, vhost = project.broker, project.vhost
     project.write(queues={"q": {}}).apply()

@@ -1,10 +1,11 @@
 """Take the messages out of the queue that is replaced, and note how they came there."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from rabbit_setup._amqp.copies import held_copy
+from rabbit_setup._amqp.copies import held_copy, traced_original
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._model.resource import Key
@@ -22,6 +23,7 @@ class Emptier:
         self._amqp = context.session.amqp(queue.vhost)
         report = partial(context.report, f"Emptying {quoted(queue.name)}")
         self._carrier = Carrier(self._amqp, queue.name, report)
+        self._catch = Carrier(self._amqp, Holding(queue).caught.name, report)
         self._copy = partial(held_copy, exchange=Holding(queue).to_backlog.name, queue=work_queue.name)
         self._seen = Tapped()
         self._ready_at_tap = 0
@@ -44,6 +46,10 @@ class Emptier:
         carried = self._carrier.carry(Carry(ready), self._copy, self._amqp)
         self.close()
         return carried
+
+    def empty_catch(self, ready: int) -> Carried:
+        with closing(self._catch) as catch:
+            return catch.carry(Carry(ready), lambda trace: self._copy(traced_original(trace)), self._amqp)
 
     def tap(self, ready: int) -> None:
         self._ready_at_tap = ready

@@ -146,6 +146,8 @@ class ReplaceWorld:
     def _record(self) -> None:
         was_there = self._holding.make(self._marker, with_catch=self._can_catch)
         self._recorded = "ready" if was_there else "made"
+        if was_there:
+            self._catch.make_room(self._emptier)
 
     def _open(self) -> None:
         self._holding.open()
