@@ -1,5 +1,6 @@
 """`migrate` as text and as JSON."""
 
+from collections.abc import Iterable
 from itertools import groupby
 
 from rabbit_setup._model.clients import named
@@ -16,20 +17,20 @@ def preview_text(report: MigrationReport) -> str:
     carried = [queue.counts.ready for queue in report.queues if queue.target]
     totals = f"To move: {counted(sum(filter(None, carried)), 'message')}"
     totals += f", from {sum(map(bool, carried)):,} of {counted(len(carried), 'queue')}."
-    return "\n".join([*_tables(("To move", "Staying"), rows), totals, *_clients(report)])
+    return "\n".join([*_tables(("To move", "Staying"), rows), totals, *_users(report)])
 
 
 def result_text(report: MigrationReport) -> str:
-    shown = [queue for queue in report.queues if queue.moved or not queue.is_done]
+    shown = [queue for queue in report.queues if queue.moved or not queue.is_empty]
     rows = [(queue, [_number(queue.moved), _number(_remaining(queue))]) for queue in shown]
     totals = f"Moved {counted(sum(queue.moved for queue in shown), 'message')}."
-    unfinished = [queue for queue in shown if not queue.is_done]
+    unfinished = [queue for queue in shown if not queue.is_empty]
     for words, is_known in (("Messages remain in", True), ("Not proved empty:", False)):
         if names := [quoted(q.source.name) for q in unfinished if bool(q.counts.messages) == is_known]:
             totals += f" {words} {listed(names)}."
-    if not unfinished:
+    if all(queue.is_done for queue in report.queues):
         totals += " Nothing remains."
-    return "\n".join([*_tables(("Moved", "Remaining"), rows), totals, *_clients(report)])
+    return "\n".join([*_tables(("Moved", "Remaining"), rows), totals, *_users(report)])
 
 
 def _tables(heading: tuple[str, str], rows: list[tuple[QueueReport, list[str]]]) -> list[str]:
@@ -45,7 +46,7 @@ def _remark(queue: QueueReport) -> str:
     remarks = [queue.reason]
     if target and target.name != queue.source.name:
         remarks.append(f"To {quoted(target.name)}.")
-    if target and not queue.is_done:
+    if target and not queue.is_empty:
         held = {
             "unacknowledged": counts.unacknowledged if counts.consumers or counts.messages else 0,
             "delayed by the broker": counts.delayed,
@@ -55,8 +56,17 @@ def _remark(queue: QueueReport) -> str:
     return " ".join(filter(None, remarks))
 
 
-def _clients(report: MigrationReport) -> list[str]:
-    return [f"Still connected to the old side: {named(report.clients)}."] if report.clients else []
+def feeding_text(queues: Iterable[QueueReport]) -> str:
+    return "\n".join(
+        f"The old {quoted(queue.source.name)} may still be fed by {listed(queue.fed_by, 3)}."
+        for queue in queues
+        if queue.fed_by
+    )
+
+
+def _users(report: MigrationReport) -> list[str]:
+    clients = f"Still connected to the old side: {named(report.clients)}." if report.clients else ""
+    return list(filter(None, [feeding_text(report.queues), clients]))
 
 
 def _staying(queue: QueueReport) -> int | None:
@@ -68,7 +78,7 @@ def _staying(queue: QueueReport) -> int | None:
 
 def _remaining(queue: QueueReport) -> int | None:
     """A zero that is not proved is unknown."""
-    return 0 if queue.is_done else queue.counts.messages or None
+    return 0 if queue.is_empty else queue.counts.messages or None
 
 
 def _number(value: int | None) -> str:
@@ -86,6 +96,7 @@ def report_json(report: MigrationReport, *, is_preview: bool) -> dict[str, objec
             "ready": 0 if queue.counts is MISSING else queue.counts.ready,
             "unacknowledged": queue.counts.unacknowledged,
             "reason": queue.reason,
+            "fed_by": list(queue.fed_by),
         }
         for queue in report.queues
     ]

@@ -19,9 +19,15 @@ class QueueReport:
     reason: str | None
     """Why it is left behind, or why carrying it stopped."""
     is_stream: bool
+    fed_by: Sequence[str]
+    """What may fill the old queue again, besides applications."""
 
     @property
     def is_done(self) -> bool:
+        return self.is_empty and not self.fed_by
+
+    @property
+    def is_empty(self) -> bool:
         is_empty_stream = self.is_stream and self.counts.messages == 0
         return self.counts.is_proved_empty or self.counts is MISSING or is_empty_stream
 

@@ -20,6 +20,7 @@ from rabbit_setup._transfers.carry.pairs import QueuePair
 from rabbit_setup._transfers.engine.actions import End
 from rabbit_setup._transfers.migrate.carrying import Carrying
 from rabbit_setup._transfers.migrate.ends import check_ends
+from rabbit_setup._transfers.migrate.output import feeding_text
 from rabbit_setup._transfers.migrate.report import MigrationReport, QueueReport
 from rabbit_setup._transfers.migrate.survey import MigrationScope, obstacles, survey
 
@@ -204,8 +205,10 @@ class Migration:
         given_up = self._carrying.given_up
         counts = self._prove()
         queues = [queue for queue in self._report(counts).queues if queue.target]
-        if waiting := [quoted(q.source.name) for q in queues if not q.is_done and q.source not in given_up]:
+        if waiting := [quoted(q.source.name) for q in queues if not q.is_empty and q.source not in given_up]:
             self._say("waiting", f"Not proved empty yet: {listed(waiting)}.")
+        elif news := feeding_text(queues):
+            self._say("waiting", news)
         elif self._is_deserted():
             self._proved = counts
         return self._proved is not None
@@ -221,15 +224,33 @@ class Migration:
         moved, clients = self._carrying.moved, None
         with suppress(BrokerError):
             clients = self._clients()
+        fed_by = self._fed_by()
         # One that an application has deleted meanwhile still shows what was moved.
         keys = sorted({*counts, *moved})
         queues = [
             QueueReport(
-                k, targets.get(k), moved[k], counts.get(k, MISSING), reasons.get(k), k in self._survey.streams
+                k,
+                targets.get(k),
+                moved[k],
+                counts.get(k, MISSING),
+                reasons.get(k),
+                k in self._survey.streams,
+                fed_by.get(k, ()),
             )
             for k in keys
         ]
         return MigrationReport(queues, clients)
+
+    def _fed_by(self) -> dict[Key, list[str]]:
+        feeders, idle = self._survey.feeders, set()
+        with suppress(BrokerError):
+            counts = self._glance({key for found in feeders.values() for key in found.dead_letters})
+            idle = {key for key, held in counts.items() if held.messages == 0 or held is MISSING}
+        return {
+            queue: found.links
+            + [f"the dead letters of {quoted(key.name)}" for key in found.dead_letters if key not in idle]
+            for queue, found in feeders.items()
+        }
 
     def _say(self, subject: object, news: str) -> None:
         if self._news.get(subject) != news:

@@ -14,6 +14,7 @@ from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared, matches_glob
 from rabbit_setup._transfers.carry.pairs import BrokerView, QueuePair, pairs_between
+from rabbit_setup._transfers.migrate.feeders import Feeders, feeders_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Survey:
     """Those of `left` that can never be proved empty."""
     missing: Sequence[Key]
     """The declared queues that the new side lacks."""
+    feeders: Mapping[Key, Feeders]
     new: BrokerView
 
     @property
@@ -91,7 +93,8 @@ def survey(old_session: Session, new_session: Session, selection: MigrationScope
     missing = [queue.key for queue in absent if selection.takes(queue.key, _work_queue(queue))]
     vhosts = {name: new_name for name, new_name in wanted.items() if name in old.snapshot.vhosts}
     streams = {key for key in left if old.resources[key]["type"] == STREAM}
-    return Survey(vhosts, pairs, left, streams, missing, new)
+    feeders = feeders_of(old, [*left, *(pair.source for pair in pairs)])
+    return Survey(vhosts, pairs, left, streams, missing, feeders, new)
 
 
 def _work_queue(queue: Resource) -> Key:

@@ -239,3 +239,32 @@ def test_wrong_options(tmp_path, flags, words):
     assert result.code == 64
     assert words in result.err
     assert "s3cret" not in result.text
+
+
+def test_an_empty_queue_is_not_done_while_something_feeds_it(move):
+    dead_lettering = limited(dead_letter_exchange="", dead_letter_routing_key="to.dead")
+    queues = {
+        "to.shovel": CLASSIC,
+        "to.shop": {**CLASSIC, **BOUND},
+        "to.dead": CLASSIC,
+        "to.drained": CLASSIC,
+    }
+    move.declare({**queues, "feed": CLASSIC, "dying": dead_lettering}, exchanges=SHOP)
+    old, uri = move.old, f"amqp:///{move.old.vhost}"
+    old.publish("", "dying", [b"m"])
+    for name, ends in {
+        "in": {"src-queue": "feed", "dest-queue": "to.shovel"},
+        "out": {"src-queue": "to.drained", "dest-exchange": "shop"},
+    }.items():
+        value = {"src-uri": uri, "dest-uri": uri, **ends}
+        old.broker.put("parameters", "shovel", old.vhost, name, body={"value": value})
+
+    assert move.counts("--queue", "to.*", code=3) == {}
+
+    assert {name: row["fed_by"] for name, row in move.rows.items()} == {
+        "to.shovel": ['the shovel "in"'],
+        "to.shop": ['the shovel "out"'],
+        "to.dead": ['the dead letters of "dying"'],
+        "to.drained": [],
+    }
+    assert 'The old "to.shop" may still be fed by the shovel "out".' in move.run("--dry-run").out
