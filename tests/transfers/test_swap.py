@@ -74,6 +74,21 @@ def test_queues_with_rules_of_their_own(project, queue):
 
 
 @pytest.mark.long
+def test_consumers_that_wait_in_line_on_a_quorum_queue_are_seen_to_be_back(project):
+    """They come back late, so that apply, which guards the limited queue meanwhile, is the active one."""
+    arguments = {"x-single-active-consumer": True, "x-max-length": 1000}
+    with_queue(project, type="classic", arguments=arguments).apply()
+
+    def dawdle(channel):
+        channel.connection.sleep(1)
+
+    with LiveConsumer(project, "q", setup=dawdle), LiveConsumer(project, "q", setup=dawdle):
+        result = with_queue(project, type="quorum", arguments=arguments).apply(*SWAP, "--wait", "30s")
+
+    assert (project.queue("q")["type"], "still lacks" in result.err) == ("quorum", False)
+
+
+@pytest.mark.long
 def test_a_client_that_insists_on_classic_gets_its_old_queue_and_the_old_default_back(project):
     with_queue(project, "classic", declared_by="app").apply()
     project.broker.post("bindings", project.vhost, "e", "amq.topic", "q", "q", body={"routing_key": "by-app"})

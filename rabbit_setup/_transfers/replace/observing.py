@@ -33,6 +33,7 @@ class Observer:
         self.diverted: list[Resource] = []
         self._read_at: float | None = None
         self._may_lack_leader = resumes
+        self._in_line = 0
 
     @property
     def queue(self) -> Resource | None:
@@ -53,7 +54,15 @@ class Observer:
             self.read_queue()
             self.bindings = self._holding.bindings_to(self._key)
             self.diverted = self._holding.bindings_to(self._holding.names.inbox)
+            self._in_line = self._count_in_line()
             self._read_at = self._session.clock.now()
+
+    def _count_in_line(self) -> int:
+        """A quorum queue with a single active consumer counts only that one, which may be our tap."""
+        queue = self.queue
+        if queue and is_quorum(queue) and queue["arguments"].get("x-single-active-consumer"):
+            return len(read_clients(self._session, self._key.vhost).of(self._key.name))
+        return 0
 
     def read_queue(self) -> None:
         try:
@@ -86,6 +95,8 @@ class Observer:
 
     def target(self, queue: Resource, counts: QueueCounts, tap: Tapped | None, *, is_wanted: bool) -> Target:
         ready, consumers = counts.ready, max(counts.consumers - (tap is not None), 0)
+        if counts.consumers:  # the list lags, so it never stands against an exact zero
+            consumers = max(consumers, self._in_line)
         if is_wanted:
             live = [b for b in self.bindings if not is_step_exchange(b["source"], self._key)]
             return Target(queue, ready, consumers, len(live))
