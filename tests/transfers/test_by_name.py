@@ -111,6 +111,24 @@ def test_a_message_that_comes_only_in_the_gap_arrives_whole(each_project):
     assert properties.headers == {**headers, "rabbit-setup-exchange": ""}
 
 
+def test_bindings_that_an_application_makes_just_before_the_delete_are_kept(project):
+    project.write(queues={"q": {}}).apply()
+    broker, vhost, keys = project.broker, project.vhost, []
+
+    def bind_another(request):
+        is_catching = request.command == "POST" and "amq.rabbitmq.trace" in request.path
+        is_diverting = request.command == "DELETE" and "/amq.topic/q/q/" in request.path
+        if (is_catching or is_diverting) and len(keys) < 4:
+            keys.append(f"key{len(keys)}")
+            broker.post("bindings", vhost, "e", "amq.topic", "q", "q", body={"routing_key": keys[-1]})
+
+    project.write(queues={"q": {"arguments": {"x-team": "a"}}})
+    result = apply_through(Proxy(broker.node.http_port, bind_another), project, *MOVE)
+
+    bound = {row["routing_key"] for row in broker.get("queues", vhost, "q", "bindings") if row["source"]}
+    assert (result.code, bound) == (0, {"key0", "key1", "key2", "key3"}), result.text
+
+
 @pytest.mark.parametrize("was_traced", [False, True])
 def test_the_run_after_a_kill_delivers_what_was_caught_and_ends_the_trace(project, was_traced):
     broker, vhost = project.broker, project.vhost

@@ -83,9 +83,13 @@ class HoldingQueues:
 
     def bindings_to(self, queue: Key) -> list[Resource]:
         """Without our own."""
+        with self._context.turn():
+            return self.bindings_in_turn(queue)
+
+    def bindings_in_turn(self, queue: Key) -> list[Resource]:
+        """For a caller that has the turn already."""
         try:
-            with self._context.turn():
-                rows = self._session.client.rows(*QUEUE.path(queue), "bindings")
+            rows = self._session.client.rows(*QUEUE.path(queue), "bindings")
         except NotFoundError:
             return []
         found = filter(None, (BINDING.from_wire(queue.connection, row) for row in rows))

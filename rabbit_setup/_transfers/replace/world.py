@@ -24,6 +24,9 @@ from rabbit_setup._transfers.replace.observing import Observer
 from rabbit_setup._transfers.replace.refilling import Refiller
 from rabbit_setup._transfers.replace.silent_clients import CancelledClients
 
+_DIVERSIONS = 20
+"""How often an application may bind the queue just before its delete."""
+
 
 class ReplaceWorld:
     def __init__(
@@ -175,15 +178,28 @@ class ReplaceWorld:
     def _swap(self, queue: Resource) -> None:
         if not self._catch.is_open:
             self.clients.note(self._consumers)
-        self._divert()  # an application may have bound it since
         self._context.follow_with_default(queue)
-        # Clients race us for the gap, so the declare follows in the same turn.
+        for _ in range(_DIVERSIONS):
+            if self._swap_if_unbound(queue):
+                break
+            self._divert()
+        else:
+            raise RefusalError(f"A client keeps binding {quoted(self._key.name)}.")
+        self._note_new_queue()
+        self._emptier.save_latecomers(is_catching=self._catch.is_open)
+
+    def _swap_if_unbound(self, queue: Resource) -> bool:
+        """Clients race us with bindings before the delete, and with a declare after.
+
+        So it is all one turn.
+        """
         with self._context.turn(declares=True):
+            if self._holding.bindings_in_turn(self._key):
+                return False
             self._session.client.send(Request("DELETE", QUEUE.path(self._key)))
             with suppress(RejectedError):
                 self._put(queue)
-        self._note_new_queue()
-        self._emptier.save_latecomers(is_catching=self._catch.is_open)
+        return True
 
     def _declare(self, queue: Resource) -> None:
         self._emptier.close()
