@@ -75,7 +75,7 @@ RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
     "losing": (
         "dropping-unroutable",
         "dead-letters-lost",
-        "quorum-expires",
+        "expires-too-soon",
         "no-acknowledgements",
         "no-confirms",
     ),

@@ -31,8 +31,8 @@ _SIGN = re.compile(r"[${]|<%|__")
 
 def placeholder_near(text: str, offset: int) -> str | None:
     """The one that covers this place in the text, without any default that it has."""
-    for match in _ANY.finditer(text, max(0, offset - 1), offset + _LONGEST):
-        if match.start() <= offset:
+    for match in _ANY.finditer(text, max(0, offset - _LONGEST), offset + _LONGEST):
+        if match.start() <= offset < match.end():
             return _shown(match[0])
     return None
 

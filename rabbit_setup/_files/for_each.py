@@ -3,6 +3,7 @@
 This happens on the parsed text, before any value gets its type.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +21,9 @@ from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.text import quoted
 
 KEYS = ("for_each", "for-each")
+# Such as 1..4, shard-1..shard-4, a..d, the dots of [1, ..., 4], and range(4).
+_RANGE = re.compile(r"(?:.*\d|[A-Za-z])? ?(?:\.\.[.=<]?|…) ?(?:[\w.-]*\d|[A-Za-z]|\$\{\w+\})?|range\(.*")
+_LONGEST_RANGE = 100
 
 Copies = dict[str, dict[str, str]]
 """By `${each}`, the copy's other variables."""
@@ -56,6 +60,10 @@ def copies_of(entries: list[tuple[Node, bool]], problems: Problems) -> list[Copi
 
 def _read_for_each(node: Node, span: Span, under: Copies | None, problems: Problems) -> Copies:
     """`under` is what an overlay is laid over: its list replaces that, and its map merges."""
+    if _has_range(node):
+        cure = "List every copy, as in [1, 2, 3, 4]. If this is one name, put it in quotes in a list."
+        problems.error("invalid-value", span, "for_each has no ranges.", cure)
+        return {}
     if isinstance(node, LocatedList):
         return {each: (under or {}).get(each, {}) for each in _listed(node, problems)}
     if isinstance(node, Scalar):
@@ -72,6 +80,15 @@ def _read_for_each(node: Node, span: Span, under: Copies | None, problems: Probl
             texts = copies.get(each, {}) | variable_texts(body, node.spans[each], "A copy", problems)
             copies[each] = {name: text for name, text in texts.items() if text is not None}
     return copies
+
+
+def _has_range(node: Node) -> bool:
+    if isinstance(node, LocatedMap):  # to YAML, a shell's {1..4} is a map
+        texts = [each for each, body in node.items() if is_null(body)]
+    else:
+        items = [node] if isinstance(node, Scalar) else node
+        texts = [item.text for item in items if isinstance(item, Scalar) and item.is_plain]
+    return any(len(text) <= _LONGEST_RANGE and _RANGE.fullmatch(text) for text in texts)
 
 
 def _listed(items: LocatedList, problems: Problems) -> dict[str, Span]:

@@ -121,8 +121,15 @@ SETTINGS: dict[str, Setting] = {
 
 QUEUE_ARGUMENTS = {f"x-{key}": setting for key, setting in SETTINGS.items() if setting.argument_on}
 POLICY_KEYS = {key: setting for key, setting in SETTINGS.items() if setting.policy_since}
+# The sharding plugin's policy keys, which are for exchanges.
+SHARDING_KEYS = {"shards-per-node": Setting("integer", ()), "routing-key": Setting("text", ())}
 QUEUE_ARGUMENT_TYPES = {key: setting.type for key, setting in QUEUE_ARGUMENTS.items()}
-POLICY_KEY_TYPES = {key: setting.type for key, setting in POLICY_KEYS.items()}
+POLICY_KEY_TYPES = {key: setting.type for key, setting in (POLICY_KEYS | SHARDING_KEYS).items()}
+# All that the broker compares under relaxed checks, when a client declares a quorum queue as classic.
+RELAXED_ARGUMENTS = (
+    *("x-dead-letter-exchange", "x-dead-letter-routing-key", "x-expires", "x-message-ttl"),
+    *("x-max-length", "x-max-length-bytes", "x-single-active-consumer"),
+)
 
 EXCHANGE_ARGUMENT_TYPES: dict[str, ValueType] = dict.fromkeys(
     ("alternate-exchange", "hash-header", "hash-property", "x-delayed-type"), "text"
@@ -215,7 +222,7 @@ def checked_policy_key(name: str, version: Version) -> Setting | None:
     """What this version demands of a policy key's value."""
     setting = POLICY_KEYS.get(name)
     if setting is None:
-        return None
+        return SHARDING_KEYS.get(name)
     if name == "queue-master-locator" and version < Since.CLASSIC_LEADER_LOCATOR:
         return replace(setting, choices=setting.choices[:-1])
     if name == "initial-cluster-size" or (

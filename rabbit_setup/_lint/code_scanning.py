@@ -59,7 +59,7 @@ def code_quality(diagnostics: Sequence[Diagnostic]) -> list[dict[str, object]]:
 def sarif(diagnostics: Sequence[Diagnostic], summaries: Mapping[str, str], version: str) -> dict[str, object]:
     """`summaries` are by rule."""
     rules = [
-        {"id": rule, "shortDescription": {"text": summaries.get(rule, rule.replace("-", " ").capitalize())}}
+        {"id": rule, "shortDescription": _message(summaries.get(rule, rule.replace("-", " ").capitalize()))}
         for rule in sorted({diagnostic.rule for diagnostic in diagnostics})
     ]
     run = {
@@ -70,15 +70,17 @@ def sarif(diagnostics: Sequence[Diagnostic], summaries: Mapping[str, str], versi
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
+def _message(text: str) -> dict[str, str]:
+    """SARIF reads {0} as a placeholder, and [text](target) as a link."""
+    text = printable(text).replace("{", "{{").replace("}", "}}")
+    return {"text": text.replace("[", "\\[").replace("]", "\\]") if "](" in text else text}
+
+
 def _result(diagnostic: Diagnostic) -> dict[str, object]:
-    text = printable(f"{diagnostic.message} {diagnostic.help}")
-    if "](" in text:
-        # SARIF reads [text](target) in a message as a link.
-        text = text.replace("[", "\\[").replace("]", "\\]")
     result: dict[str, object] = {
         "ruleId": diagnostic.rule,
         "level": diagnostic.severity,
-        "message": {"text": text},
+        "message": _message(f"{diagnostic.message} {diagnostic.help}"),
     }
     if diagnostic.path:
         path = _from_here(diagnostic.path)

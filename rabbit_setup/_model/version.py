@@ -47,12 +47,14 @@ class Since:
 
     LEADER_HEALTH_CHECK = Version(4, 1)
     DELETION_PROTECTION = Version(4, 1)
+    LOCAL_SHOVELS = Version(4, 2)
     PROTECTED_USERS = Version(4, 2)
     SIZE_LIMITS_IN_SOME_RELEASES = Version(4, 2)
 
     SIZE_LIMITS = Version(4, 3)
     TOPIC_PERMISSION_NEEDS_EXCHANGE = Version(4, 3)
     NEWER_ARGUMENTS_CHECKED_BY_TYPE = Version(4, 3)
+    ONLY_QUORUM_TIMES_CONSUMERS = Version(4, 3)
     ANY_QUEUE_MODE = Version(4, 3)
     NO_TRANSIENT_QUEUES = Version(4, 3)
     NO_MASTER_LOCATOR = Version(4, 3)

@@ -21,13 +21,8 @@ def scaled_objects(
     deployments: Mapping[str, str],
     namespace: str | None,
     authentication: str | None,
-    *,
-    over_http: bool = False,
 ) -> list[dict[str, Any]]:
-    """`deployments` are by queue name. Without `authentication`, KEDA reads the URL from the Deployment.
-
-    Over AMQP it counts the ready messages, and `over_http` the unacknowledged ones too.
-    """
+    """`deployments` are by queue name. Without `authentication`, KEDA reads the URL from the Deployment."""
     if unknown := deployments.keys() - {queue.name for queue in workers}:
         raise UsageError(f"--deployment names {quoted(min(unknown))}, which is no queue with workers.")
     uses = Counter(map(_slug, workers))
@@ -46,7 +41,7 @@ def scaled_objects(
                     "scaleTargetRef": {"name": deployments.get(queue.name, name)},
                     "minReplicaCount": rule.wanted(0),
                     "maxReplicaCount": rule.max,
-                    "triggers": [_trigger(queue, rule, authentication, over_http)],
+                    "triggers": [_trigger(queue, rule, authentication)],
                 },
             }
         )
@@ -57,15 +52,15 @@ def _slug(queue: Key) -> str:
     return re.sub(r"[^a-z0-9]+", "-", f"{queue.vhost}-{queue.name}".lower()).strip("-")
 
 
-def _trigger(queue: Key, rule: Workers, authentication: str | None, over_http: bool) -> dict[str, Any]:
+def _trigger(queue: Key, rule: Workers, authentication: str | None) -> dict[str, Any]:
     metadata = {
         "vhostName": queue.vhost,
         "queueName": queue.name,
         "mode": "QueueLength",
         "value": str(rule.messages_per_worker),
-        **({"protocol": "http"} if over_http else {}),
+        # Over AMQP, KEDA would not count the messages that workers hold.
+        "protocol": "http",
     }
     if authentication:
         return {"type": "rabbitmq", "metadata": metadata, "authenticationRef": {"name": authentication}}
-    variable = "RABBIT_SETUP_URL" if over_http else "RABBIT_SETUP_AMQP_URL"
-    return {"type": "rabbitmq", "metadata": {**metadata, "hostFromEnv": variable}}
+    return {"type": "rabbitmq", "metadata": {**metadata, "hostFromEnv": "RABBIT_SETUP_URL"}}

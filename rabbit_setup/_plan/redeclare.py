@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE, QUORUM, type_by_default
-from rabbit_setup._kinds.settings import POLICY_KEYS, checked_argument
+from rabbit_setup._kinds.settings import POLICY_KEYS, RELAXED_ARGUMENTS, checked_argument
 from rabbit_setup._model.clients import Client, named
 from rabbit_setup._model.names import LadderNames
 from rabbit_setup._model.plan import (
@@ -107,9 +107,7 @@ class OldDeclaration:
         self._refusal = ""
         """The fields for which it would be refused. Empty if it would be accepted."""
         if step.action == "replace" and must_delete_first(step):
-            fields = [difference for difference in step.fields if _is_checked(difference, step, transition)]
-            if _is_type_accepted(step, app_declares, transition, applications):
-                fields = [difference for difference in fields if difference.path != ("type",)]
+            fields = _compared(step, app_declares, transition, applications)
             self._refusal = listed(dict.fromkeys(_name(difference) for difference in fields))
 
     def hazards(self, consumers: int | None) -> Iterator[Hazard]:
@@ -172,19 +170,28 @@ def becomes_quorum(step: Step) -> bool:
     )
 
 
-def _is_type_accepted(
+def _compared(
     step: Step, app_declares: Declaration | None, transition: Transition, applications: Applications
-) -> bool:
-    """The broker does not show whether a client names the type. Only the files can say that it does not."""
+) -> list[Field]:
+    """The differences that the broker would hold against the old declaration.
+
+    It does not show whether a client names the type. Only the files can say that it does not.
+    """
+    fields = [difference for difference in step.fields if _is_checked(difference, step, transition)]
     if step.key.kind != "queue":
-        return False
+        return fields
     default = transition.default_types(step.key.vhost_key)[1]
-    if app_declares == "with no type" and type_of(step.resource) == default:
-        return True
-    # Relaxed checks accept `classic`. Where no default is set, older brokers do not fill that in.
+    # Relaxed checks are for a declaration as `classic`. Where no default is set, older brokers do not fill
+    # that in.
     has_default = transition.after.resources[step.key.vhost_key].attributes.get("default_queue_type")
     fills_in = has_default or transition.version >= Since.TYPE_FILLED_IN
-    return applications.has_relaxed_checks and becomes_quorum(step) and bool(fills_in)
+    is_relaxed = applications.has_relaxed_checks and becomes_quorum(step) and fills_in
+    if is_relaxed and default == CLASSIC:
+        return [difference for difference in fields if _name(difference) in RELAXED_ARGUMENTS]
+    # With a quorum default, a declaration with no type is one as quorum, and is checked in full.
+    if is_relaxed or (app_declares == "with no type" and type_of(step.resource) == default):
+        return [difference for difference in fields if difference.path != ("type",)]
+    return fields
 
 
 def _who_may_configure(key: Key, clients: Sequence[Client], transition: Transition) -> list[Client]:

@@ -176,3 +176,15 @@ def test_what_an_import_would_not_take_is_reported(write, rows, words):
 def test_names_at_the_edge_of_being_a_placeholder(write, name, written):
     result = command("convert", write("d.json", {"queues": [{"vhost": "v", "name": name}]}))
     assert list(result.tree["vhosts"]["v"]["queues"]) == [written]
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [('${passwords["app"]}', "${passwords["), ('a-{{ env "PW" | default "hunter2" }}', "{{ env ")],
+)
+def test_a_placeholder_whose_quotes_break_the_json_is_named(tmp_path, written, shown):
+    path = tmp_path / "definitions.json"
+    path.write_text('{"users": [{"name": "${USER}", "password": "' + written + '"}]}')
+    result = command("convert", path)
+    assert (result.code, f'the placeholder "{shown}…"' in result.err) == (1, True)
+    assert "hunter2" not in result.err

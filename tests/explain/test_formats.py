@@ -62,7 +62,8 @@ def test_sarif_has_rules_and_places_relative_to_the_checkout(tmp_path):
         assert (
             json.dumps(name) in (tmp_path / FILE).read_text().splitlines()[place["region"]["startLine"] - 1]
         )
-        assert name.replace("[a]", r"\[a\]") in found["message"]["text"]
+        # Python's format strings double their braces as SARIF does.
+        assert name.replace("[a]", r"\[a\]") in found["message"]["text"].format()
 
 
 @pytest.mark.server

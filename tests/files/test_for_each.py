@@ -101,6 +101,10 @@ def test_names_stay_as_typed_and_escapes_hold():
         ("u: {for_each: [a, b]}", "Put ${each} in its key"),
         ("'${each}': {for_each: [a, a]}", "already given"),
         ("'${each}': {for_each: '${list}'}", "must be a list or a map"),
+        *(
+            (f"'${{each}}': {{for_each: {written}}}", "has no ranges")
+            for written in ("[1..4]", "1..4", "{1..4}", "[a..d]", "[1, ..., 4]", "[s-1 .. s-4]", "[range(4)]")
+        ),
         ("'${each}': {for_each: [{a: 1}]}", "make for_each a map"),
         ("'${each}': {for_each: {a: 1}}", "A copy must be a map"),
         ("'${each}': {}", "or exchange that has for_each"),
@@ -170,3 +174,7 @@ def test_a_variable_file_in_the_folder_is_no_topology(tmp_path):
     (tmp_path / "prod.yml").write_text("name: shop")
     topology = rabbit_setup.load(tmp_path, var_files=tmp_path / "prod.yml")
     assert topology == rabbit_setup.load(tmp_path / "a.yml", variables={"name": "shop"})
+
+
+def test_a_name_with_dots_is_no_range():
+    assert not load("users: {'${each}': {for_each: ['1..4', 1.4, eu..west, 2024-01]}}").diagnostics

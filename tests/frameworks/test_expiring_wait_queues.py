@@ -13,7 +13,7 @@ def test_a_quorum_default_is_a_hazard_and_then_a_finding(project):
     project.write(default_queue_type="classic", queues=queues).set_up()
     with project.broker.channel(project.vhost) as channel:
         channel.queue_declare("hold.1", durable=True, arguments=WAITING)
-    assert "quorum-expires" not in project.cli("audit --vhost", project.vhost).text
+    assert "expires-too-soon" not in project.cli("audit --vhost", project.vhost).text
 
     project.write(default_queue_type="quorum", queues=queues)
     change = project.changes()["update", "vhost", project.vhost]
@@ -24,4 +24,6 @@ def test_a_quorum_default_is_a_hazard_and_then_a_finding(project):
     with project.broker.channel(project.vhost) as channel:
         channel.queue_declare("hold.2", durable=True, arguments=WAITING)
     audit = project.cli("audit --vhost", project.vhost).text
-    assert ("quorum-expires" in audit, '"hold.2" vanishes' in " ".join(audit.split())) == (True, True), audit
+    assert ("expires-too-soon" in audit, '"hold.2" vanishes' in " ".join(audit.split())) == (True, True), (
+        audit
+    )

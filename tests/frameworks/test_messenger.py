@@ -189,7 +189,7 @@ def test_audit_reports_delay_queues_that_are_quorum(project, serializer):
     declare(project, default_queue_type="quorum").set_up()
     application(project, serializer).send("async", ["later"], delay=20_000)
     audit = project.cli("audit --vhost", project.vhost).text
-    assert ("quorum-expires" in audit, "short-expires" in audit, "error_queue" in audit) == (
+    assert ("expires-too-soon" in audit, "short-expires" in audit, "error_queue" in audit) == (
         True,
         False,
         False,

@@ -149,6 +149,7 @@ def test_keda_gets_the_same_rule(offline):
         "queues: {thumbnails: {workers: {min: 1, max: 5, messages_per_worker: 20}}, plain: {}}"
     )
     trigger = {"vhostName": "media", "queueName": "thumbnails", "mode": "QueueLength", "value": "20"}
+    trigger["protocol"] = "http"
     assert yaml.safe_load(offline.cli("generate keda").out) == {
         "apiVersion": "keda.sh/v1alpha1",
         "kind": "ScaledObject",
@@ -157,9 +158,7 @@ def test_keda_gets_the_same_rule(offline):
             "scaleTargetRef": {"name": "media-thumbnails"},
             "minReplicaCount": 1,
             "maxReplicaCount": 5,
-            "triggers": [
-                {"type": "rabbitmq", "metadata": trigger | {"hostFromEnv": "RABBIT_SETUP_AMQP_URL"}}
-            ],
+            "triggers": [{"type": "rabbitmq", "metadata": trigger | {"hostFromEnv": "RABBIT_SETUP_URL"}}],
         },
     }
     chosen = yaml.safe_load(
@@ -174,8 +173,8 @@ def test_keda_gets_the_same_rule(offline):
 
 def test_keda_counts_unacknowledged_messages_over_http(offline):
     offline.write_text("queues: {rare: {workers: {max: 5}}, busy: {workers: {min: 1, max: 5}}}")
-    assert 'the last worker of "rare" while' in offline.cli("generate keda").err
-    result = offline.cli("generate keda --unacknowledged")
+    result = offline.cli("generate keda")
+    assert offline.cli("generate keda --unacknowledged").out == result.out
     triggers = [found["spec"]["triggers"][0]["metadata"] for found in yaml.safe_load_all(result.out)]
     assert [(t["protocol"], t["hostFromEnv"]) for t in triggers] == [("http", "RABBIT_SETUP_URL")] * 2
     assert result.err == ""

@@ -59,7 +59,14 @@ def test_the_hazard_names_what_would_be_refused(before, after, named):
     assert [named in reason for reason in reasons(steps(before, after))] == ([True] if named else [])
 
 
-def test_relaxed_checks_accept_the_old_type_and_no_other_difference():
+@pytest.mark.parametrize(("vhost", "refused"), [({}, []), (TO_QUORUM, ["x-max-priority"])])
+def test_relaxed_checks_skip_other_arguments_if_the_declaration_is_surely_classic(vhost, refused):
+    before, after = queue(arguments={"x-max-priority": 5}), queue(**APP, type="quorum") | vhost
+    found = reasons(steps(before, after, EMPTY, Applications(has_relaxed_checks=True)))
+    assert [reason.split()[-1] for reason in found] == refused
+
+
+def test_relaxed_checks_accept_the_old_type_but_no_other_expiry():
     relaxed = Applications(has_relaxed_checks=True)
 
     assert reasons(steps(queue(), queue(**APP, type="quorum"), EMPTY, relaxed)) == []

@@ -248,7 +248,8 @@ def test_too_little_disk_is_foreseen(project):
 def test_relaxed_checks_are_found_out_from_a_quorum_queue_that_is_there(own_broker, vhost, tmp_path):
     project = Project(tmp_path, own_broker, vhost)
     other = {"other": {"retry": ["1s"]}}
-    project.write(queues={"q": {}, **other}).apply()
+    old = {"x-queue-type": "classic", "x-max-priority": 5}
+    project.write(queues={"q": {"arguments": old}, **other}).apply()
     project.write(queues={"q": {"declared_by": "app", "type": "quorum"}, **other})
     assert "--allow breaks-redeclare" in project.refused(*MOVE)
 
@@ -257,7 +258,7 @@ def test_relaxed_checks_are_found_out_from_a_quorum_queue_that_is_there(own_brok
     try:
         project.apply(*MOVE)
         with own_broker.channel(vhost) as channel:
-            channel.queue_declare("q", durable=True, arguments={"x-queue-type": "classic"})
+            channel.queue_declare("q", durable=True, arguments=old)
     finally:
         own_broker.ctl("eval", relax.format("false"))
 

@@ -60,10 +60,11 @@ class _JsonTreeBuilder:
         try:
             json.loads(self._text, parse_int=str)
         except json.JSONDecodeError as error:
-            cure = JSON_CURE
+            message, cure = f"This is not valid JSON: {error.msg}.", JSON_CURE
             if placeholder := placeholder_near(self._text, error.pos):
-                cure = f"Fill in the placeholder {placeholder} first, or put it in quotes if it is one value."
-            raise self._fault(error.pos, f"This is not valid JSON: {error.msg}.", cure) from None
+                cure = 'Fill it in first. If it is one value, you can write "${NAME}" in its place.'
+                message = f"This is not valid JSON, because of the placeholder {placeholder}."
+            raise self._fault(error.pos, message, cure) from None
         except RecursionError:
             raise self._too_deep(0) from None
         first = next(self._tokens)

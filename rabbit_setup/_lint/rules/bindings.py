@@ -71,7 +71,7 @@ def ignored_routing_key(context: Context) -> Iterator[Finding]:
 
 @rule("ignored-header", "warning")
 def ignored_header(context: Context) -> Iterator[Finding]:
-    """A binding names a header that its exchange does not look at."""
+    """A binding's headers filter nothing."""
     for binding, source in bindings_from(context, "headers"):
         for name in binding["arguments"]:
             if name.lower().replace("_", "-") in (X_MATCH, "xmatch") and name != X_MATCH:
@@ -86,3 +86,22 @@ def ignored_header(context: Context) -> Iterator[Finding]:
         if X_MATCH in binding["arguments"]:
             message = f"The {source} ignores headers, so these arguments filter nothing."
             yield Finding(binding, message, "Give the exchange type: headers.", ("arguments", X_MATCH))
+    yield from _without_headers(context)
+
+
+def _without_headers(context: Context) -> Iterator[Finding]:
+    """With no header to compare, `all` takes every message and `any` takes none."""
+    bindings = list(bindings_from(context, "headers"))
+    filtered = {(source_of(b), destination_of(b)) for b, _ in bindings if conditions(b)}
+    for binding, source in bindings:
+        if binding["arguments"].keys() - {X_MATCH}:
+            continue
+        if binding["arguments"].get(X_MATCH) in ("any", "any-with-x"):
+            message = f"This binding names no header, so it takes no message from the {source}."
+            yield Finding(binding, message, "Name a header, or remove the binding.")
+        elif (source_of(binding), destination_of(binding)) in filtered:
+            message = (
+                f"This binding names no header, so {quoted(destination_of(binding).name)} gets every message "
+                f"of the {source}, and its other bindings there filter nothing."
+            )
+            yield Finding(binding, message, "Remove either this binding or the others.")

@@ -12,11 +12,12 @@ from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._model.units import format_duration
 from rabbit_setup._model.version import Since
 from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit, is_wait_queue
-from rabbit_setup._routing.policies import type_of
+from rabbit_setup._routing.policies import POLICY_KINDS, type_of
 
 _AT_LIMIT = ("arguments", "x-delivery-limit")
 _MANY_QUEUES = 5
 _SHORT_EXPIRY_MS = 60_000
+_NOT_RENEWED = "Declaring a quorum queue does not renew its x-expires"
 
 
 def _work_queues(context: Context) -> Iterator[Resource]:
@@ -116,30 +117,53 @@ def short_expires(context: Context) -> Iterator[Finding]:
             f"expires is in milliseconds: the {named(queue)} will vanish, with its messages, "
             f"once it has been unused for {format_duration(expires)}."
         )
-        winners = (context.policies.winner(queue, kind) for kind in ("policy", "operator_policy"))
-        policy = next((p for p in winners if p and p["definition"].get("expires") == expires), None)
-        at = ("definition", "expires") if policy else ("arguments", "x-expires")
-        yield Finding(
-            policy or queue, message, "Write the time with its unit, such as 30m, or remove it.", at
+        yield _at_expires(context, queue, message, "Write the time with its unit, such as 30m, or remove it.")
+
+
+def _at_expires(context: Context, queue: Resource, message: str, cure: str) -> Finding:
+    """The finding, at the policy or the argument that is in force."""
+    expires = context.router.settings(queue.key)["expires"]
+    for kind in POLICY_KINDS:
+        policy = context.policies.winner(queue, kind)
+        if policy and policy.origin and policy["definition"].get("expires") == expires:
+            return Finding(policy, message, cure, ("definition", "expires"))
+    return Finding(queue, message, cure, ("arguments", "x-expires"))
+
+
+def _early_expiry(context: Context, queue: Resource) -> tuple[str, str] | None:
+    """Why the queue can expire under messages that wait in it, and the cure."""
+    settings, waits = context.router.settings(queue.key), is_wait_queue(context.router, queue.key)
+    expires, ttl = settings.get("expires"), settings.get("message-ttl")
+    if not isinstance(expires, int):
+        return None
+    if type_of(queue) == QUORUM and (waits or queue.is_apps):
+        return _NOT_RENEWED, "Keep it classic, or take expires off it."
+    if waits and isinstance(ttl, int) and expires <= ttl:
+        return (
+            f"Its messages wait {format_duration(ttl)} and expires is {format_duration(expires)}",
+            "Take expires off it. Or make that longer than the TTL, "
+            "and declare the queue before each publish.",
         )
+    # An application that sets x-expires itself is taken to renew it.
+    if waits and not queue.is_apps and "x-expires" not in queue["arguments"]:
+        return "Publishing does not renew a policy's expires", "Keep that policy off this queue."
+    return None
 
 
-@rule("quorum-expires", "warning", warns_in_plan=True)
-def quorum_expires(context: Context) -> Iterator[Finding]:
-    """A quorum queue that is kept alive by declaring it will vanish with its messages."""
-    fact = "Declaring a quorum queue does not renew its x-expires, so"
+@rule("expires-too-soon", "warning", warns_in_plan=True)
+def expires_too_soon(context: Context) -> Iterator[Finding]:
+    """A queue can expire while messages wait in it."""
     for queue in context.written("queue"):
-        is_renewed = queue.is_apps or is_wait_queue(context.router, queue.key)
-        if type_of(queue) == QUORUM and is_renewed and "expires" in context.router.settings(queue.key):
-            message = f"{fact} without a consumer the {named(queue)} vanishes with its messages."
-            yield Finding(
-                queue, message, "Keep it classic, or take expires off it.", ("arguments", "x-expires")
-            )
+        if found := _early_expiry(context, queue):
+            why, cure = found
+            message = f"{why}, so without a consumer the {named(queue)} vanishes with its messages."
+            yield _at_expires(context, queue, message, cure)
     in_use = {key.vhost_key for key in messenger.delay_exchanges(context.resources)}
     for vhost in context.written("vhost"):
         if vhost.key in in_use and vhost.attributes.get("default_queue_type") == QUORUM:
             message = (
-                f"{fact} Messenger's delay queues in {quoted(vhost.key.name)} vanish with retries in them."
+                f"{_NOT_RENEWED}, so Messenger's delay queues in "
+                f"{quoted(vhost.key.name)} vanish with retries in them."
             )
             yield Finding(vhost, message, messenger.KEEP_DELAYS_CLASSIC, ("default_queue_type",))
 

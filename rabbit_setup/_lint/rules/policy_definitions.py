@@ -3,28 +3,49 @@
 from collections.abc import Iterator
 
 from rabbit_setup._kinds.exchange import ALTERNATE
-from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, checked_policy_key
+from rabbit_setup._kinds.queue import CLASSIC, QUORUM, STREAM
+from rabbit_setup._kinds.settings import POLICY_KEYS, QUEUE_ARGUMENTS, SHARDING_KEYS, checked_policy_key
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._lint.values import cure_for
 from rabbit_setup._model.resource import Attributes
 from rabbit_setup._model.text import did_you_mean, quoted
+from rabbit_setup._model.version import Since
 from rabbit_setup._routing import patterns
-from rabbit_setup._routing.policies import POLICY_KINDS
+from rabbit_setup._routing.policies import APPLY_TO, POLICY_KINDS, type_of
+
+_KNOWN_KEYS = POLICY_KEYS | SHARDING_KEYS
+_TIMEOUT = "consumer-timeout"
 
 
 @rule("ignored-policy-key", "warning")
 def ignored_policy_key(context: Context) -> Iterator[Finding]:
-    """A policy for exchanges has a key for queues, or the other way round."""
+    """A policy has a key that means nothing to the objects that it applies to."""
     for policy in context.written(*POLICY_KINDS):
         if policy["apply_to"] == "all":
             continue
         for name in policy["definition"]:
-            needed = "exchanges" if name == ALTERNATE else "queues"
-            is_for_one = name in POLICY_KEYS and not name.startswith("federation-")
+            needed = "exchanges" if name in (ALTERNATE, *SHARDING_KEYS) else "queues"
+            is_for_one = name in _KNOWN_KEYS and not name.startswith("federation-")
             if is_for_one and (needed == "exchanges") != (policy["apply_to"] == "exchanges"):
                 message = f"The {named(policy)} applies to {policy['apply_to']}, which ignore {name}."
                 yield Finding(policy, message, f"Move it to a policy for {needed}.", ("definition", name))
+    if context.version >= Since.ONLY_QUORUM_TIMES_CONSUMERS:
+        yield from _ignored_timeouts(context)
+
+
+def _ignored_timeouts(context: Context) -> Iterator[Finding]:
+    policies = [policy for policy in context.written("policy") if _TIMEOUT in policy["definition"]]
+    others = (queue for queue in context.every("queue") if policies and type_of(queue) != QUORUM)
+    reached = {won.key: named(queue) for queue in others if (won := context.policies.winner(queue, "policy"))}
+    for policy in policies:
+        if policy.key in reached or policy["apply_to"] in (APPLY_TO[CLASSIC], APPLY_TO[STREAM]):
+            message = (
+                f"On RabbitMQ {context.version} only quorum queues have a {_TIMEOUT}, so the {named(policy)} "
+                f"sets none on the {reached.get(policy.key, policy['apply_to'])}."
+            )
+            cure = "Use quorum queues, with apply_to: quorum_queues, or remove the key."
+            yield Finding(policy, message, cure, ("definition", _TIMEOUT))
 
 
 @rule("unknown-policy-key", "error")
@@ -33,14 +54,14 @@ def unknown_policy_key(context: Context) -> Iterator[Finding]:
     for policy in context.written(*POLICY_KINDS):
         for name in policy["definition"]:
             bare = name.lower().replace("_", "-").removeprefix("x-")
-            if name in POLICY_KEYS:
-                if policy.key.kind == "policy" or POLICY_KEYS[name].operator_since:
+            if name in _KNOWN_KEYS:
+                if policy.key.kind == "policy" or _KNOWN_KEYS[name].operator_since:
                     continue
                 cure = "An operator policy takes only a few limits. Move this key to a policy."
             elif bare not in POLICY_KEYS and f"x-{bare}" in QUEUE_ARGUMENTS:
                 cure = f"Only a queue's argument can set this: x-{bare}."
             else:
-                cure = did_you_mean(bare, POLICY_KEYS, "Remove it. If a plugin adds it, silence this rule.")
+                cure = did_you_mean(bare, _KNOWN_KEYS, "Remove it. If a plugin adds it, silence this rule.")
             message = f"The broker refuses the key {quoted(name)} in the {named(policy)}."
             yield Finding(policy, message, cure, ("definition", name))
 
@@ -64,6 +85,8 @@ def _bad_combinations(definition: Attributes) -> Iterator[tuple[str, str]]:
     ]
     if len(federation) > 1:
         yield federation[1], f"Keep either it or {federation[0]}."
+    if "routing-key" in definition and "shards-per-node" not in definition:
+        yield "routing-key", "Add shards-per-node, or write dead-letter-routing-key if you mean that."
     least, most = definition.get("delayed-retry-min"), definition.get("delayed-retry-max")
     if least is None and definition.get("delayed-retry-type", "disabled") != "disabled":
         yield "delayed-retry-type", "Add delayed-retry-min."

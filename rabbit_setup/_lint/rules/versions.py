@@ -40,6 +40,10 @@ def needs_newer_rabbitmq(context: Context) -> Iterator[Finding]:
         for name, first in PARAMETER_KEYS_SINCE.items() if is_known else ():
             if name in value and context.version < first:
                 yield Finding(parameter, lacks(f"{name} in the {named(parameter)}", first), _UPGRADE, (name,))
+        for name in ("src-protocol", "dest-protocol") if is_known else ():
+            if value.get(name) == "local" and context.version < Since.LOCAL_SHOVELS:
+                message = lacks(f"{name}: local in the {named(parameter)}", Since.LOCAL_SHOVELS)
+                yield Finding(parameter, message, "Write amqp091, or upgrade the broker.", (name,))
     for policy in context.written(*POLICY_KINDS):
         if policy["apply_to"] in APPLY_TO.values() and context.version < Since.APPLY_TO_QUEUE_TYPE:
             message = lacks(f"apply_to: {policy['apply_to']}", Since.APPLY_TO_QUEUE_TYPE)

@@ -58,11 +58,11 @@ def keda(
         typer.Option(metavar="QUEUE=NAME", help="A queue's Deployment. Default: vhost-queue."),
     ] = None,
     authentication: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A TriggerAuthentication that gives the broker's URL.")
+        str | None,
+        typer.Option(metavar="NAME", help="A TriggerAuthentication that gives the management URL."),
     ] = None,
-    unacknowledged: Annotated[
-        bool, typer.Option("--unacknowledged", help="Count these too, which takes the management API's URL.")
-    ] = False,
+    # Command lines of 0.2 have it. These are now always counted.
+    unacknowledged: Annotated[bool, typer.Option("--unacknowledged", hidden=True)] = False,
 ) -> None:
     """Print `workers` as KEDA ScaledObjects.
 
@@ -82,14 +82,7 @@ def keda(
                 f"{budget.sum_text()}, above {budget.limit}. Lower a max."
             )
     deployments = pairs(deployment, "--deployment")
-    objects = scaled_objects(workers, deployments, namespace, authentication, over_http=unacknowledged)
-    if not unacknowledged and (at_risk := [queue for queue, rule in workers.items() if not rule.wanted(0)]):
-        names = listed(quoted(queue.name) for queue in at_risk)
-        say(
-            f"warning: With min: 0, KEDA can stop the last worker of {names} "
-            "while it still holds messages. Add --unacknowledged to count those."
-        )
-    _print_yaml("keda", objects, [])
+    _print_yaml("keda", scaled_objects(workers, deployments, namespace, authentication), [])
 
 
 def _one_cluster(declared: "Declared") -> "Declared":
