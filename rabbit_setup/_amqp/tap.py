@@ -7,11 +7,14 @@ from contextlib import suppress
 from typing import Self
 
 from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.messages import Delivery
 from rabbit_setup._amqp.subscription import Subscription
 from rabbit_setup._model.errors import BrokerError
 
 _LATE_SECONDS = 1
+_FEW_CONSUMERS = 16
+"""A quorum queue's channel sends the acks of about 32 consumers at once, and saves up the rest."""
 
 
 class Tap:
@@ -85,6 +88,12 @@ class Tap:
         for tag in self.lent:
             self._subscription.ack(tag)
         self.lent.clear()
+        # Closing forgets what is saved up. Each `fetch` counts as a consumer until its acks have arrived.
+        deadline = time.monotonic() + _LATE_SECONDS
+        with suppress(BrokerError):
+            while time.monotonic() < deadline:
+                if sure_counts(self._connection, self._subscription.queue).consumers <= _FEW_CONSUMERS:
+                    break
 
     def close(self) -> None:
         with suppress(BrokerError):
