@@ -10,7 +10,14 @@ from rabbit_setup._amqp import header_names as names
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.headers import Headers
 from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, PERSISTENT, Delivery, Outgoing, Properties
-from rabbit_setup._model.names import RESEND_TO_QUEUE, LadderNames, resend_to_step
+from rabbit_setup._model.names import (
+    DELAY_HEADER_PREFIX,
+    RESEND_TO_QUEUE,
+    ChainNames,
+    LadderNames,
+    delay_headers,
+    resend_to_step,
+)
 
 MAX_TEXT_BYTES = 1_000
 MAX_TRACEBACK_BYTES = 4_000
@@ -105,6 +112,24 @@ def moved_copy(delivery: Delivery, exchange: str, *, queue: str, last_hop: bool 
     if last_hop and expiration:
         return copy._replace(properties=copy.properties._replace(expiration=expiration))
     return copy
+
+
+def delayed(message: Outgoing, exchange: str, seconds: int) -> Outgoing:
+    """The message for the chain of `exchange`, to wait this long. With no time left it goes straight there.
+
+    What an earlier delay has left in its headers would lengthen this one, or get it dropped as a cycle.
+    """
+    properties = message.properties
+    earlier = (
+        name for name in properties.headers if name.startswith(DELAY_HEADER_PREFIX) and name != names.DUE
+    )
+    headers = properties.headers.without([*earlier, *_BROKER_HEADERS])
+    if seconds < 1:
+        return message._replace(exchange=exchange, properties=properties._replace(headers=headers))
+    if properties.expiration is not None:  # it would end the wait
+        headers = headers.adding({names.EXPIRATION: properties.expiration})
+    properties = properties._replace(headers=headers.adding(delay_headers(seconds)), expiration=None)
+    return message._replace(exchange=ChainNames(exchange).gate, properties=properties)
 
 
 def held_copy(delivery: Delivery, exchange: str, *, queue: str) -> Outgoing:

@@ -37,5 +37,8 @@ MOVED_EXPIRATION = "rabbit-setup-moved-expiration"
 MOVED_PRIORITY = "rabbit-setup-moved-priority"
 """During a move only: the `priority`, by which a holding queue would reorder."""
 
+DUE = names.DELAY_HEADER_PREFIX + "due"
+"""Milliseconds since 1970. The chain ignores it; a spool and `migrate` count the rest of a delay from it."""
+
 VERSION = "rabbit-setup-version"
 """The version of a typed message."""

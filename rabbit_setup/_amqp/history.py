@@ -6,7 +6,13 @@ from typing import Any, NamedTuple, TypeGuard
 
 from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, Delivery
-from rabbit_setup._model.names import MAX_NAME_BYTES, parse_step_exchange, parse_wait_queue
+from rabbit_setup._model.names import (
+    MAX_NAME_BYTES,
+    ChainNames,
+    parse_chain_part,
+    parse_step_exchange,
+    parse_wait_queue,
+)
 
 MAX_COUNT = 2**31 - 1
 
@@ -75,10 +81,18 @@ def uncounted_returns(delivery: Delivery) -> int:
 
 def original_exchange(delivery: Delivery) -> str:
     """The exchange to which the message was first published."""
-    for name in (header_names.EXCHANGE, "x-first-death-exchange"):
-        if is_name(exchange := delivery.headers.get(name)):
-            return exchange
-    return delivery.exchange
+    headers = delivery.headers
+    if is_name(exchange := headers.get(header_names.EXCHANGE)):
+        return exchange
+    if delayed_for := _delayed_for(headers.get("x-first-death-queue")):
+        return delayed_for
+    return exchange if is_name(exchange := headers.get("x-first-death-exchange")) else delivery.exchange
+
+
+def _delayed_for(queue: object) -> str | None:
+    """The exchange, if the queue is one in which its delayed messages wait."""
+    part = parse_chain_part(queue) if is_name(queue) else None
+    return part[0] if part and (part[1] or queue == ChainNames(part[0]).due) else None
 
 
 def original_routing_key(delivery: Delivery) -> str:
@@ -87,8 +101,8 @@ def original_routing_key(delivery: Delivery) -> str:
     if is_name(key := headers.get(header_names.ROUTING_KEY)):
         return key
     first = headers.get("x-first-death-queue"), headers.get("x-first-death-reason")
-    for death in _entries(headers.get("x-death")):
-        if (death.queue, death.reason) == first and death.routing_keys:
+    for death in reversed(_entries(headers.get("x-death"))):
+        if death.routing_keys and ((death.queue, death.reason) == first or _delayed_for(first[0])):
             return death.routing_keys[0]
     return delivery.routing_key
 
@@ -110,12 +124,15 @@ def step_exchange(delivery: Delivery, queue: str) -> str | None:
 
 
 def _entries(header: object) -> list[Death]:
+    """Without the steps of a delay, which are no failures."""
     if not isinstance(header, list):
         return []
     return [
         _death(entry)
         for entry in header
-        if isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in ("queue", "reason"))
+        if isinstance(entry, dict)
+        and all(isinstance(entry.get(key), str) for key in ("queue", "reason"))
+        and not (entry["reason"] == "expired" and _delayed_for(entry["queue"]))
     ]
 
 

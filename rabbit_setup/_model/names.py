@@ -14,14 +14,18 @@ UNROUTABLE = "unroutable"
 UNROUTABLE_POLICY = "rabbit-setup.unroutable"
 DEAD_LETTER_POLICY_PREFIX = "rabbit-setup.dead-letter."
 MOVE_PREFIX = "rabbit-setup.move."
+DELAY_POLICY_PREFIX = "rabbit-setup.delay."
 
 RESEND_TO_HEADER = "rabbit-setup-to"
 RESEND_TO_QUEUE = "queue"
 FAILURES_HEADER = "rabbit-setup-failures"
 QUEUE_HEADER = "rabbit-setup-queue"
+DELAY_HEADER_PREFIX = "rabbit-setup-delay-"
+FIRST_STEP_HEADER = DELAY_HEADER_PREFIX + "first"
 
 _WAIT_QUEUE = re.compile(r"(.+)\.retry\.([1-9][0-9]?)\.[0-9]+(?:ms|s|m|h|d)", re.DOTALL)
 _STEP_EXCHANGE = re.compile(r"(.+)\.retry\.([1-9][0-9]?)", re.DOTALL)
+_CHAIN_PART = re.compile(r"(.+)\.delay(?:\.(?:start|due|unroutable|([1-9][0-9]{0,9})s))?", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +77,55 @@ def parse_step_exchange(name: str) -> tuple[str, int] | None:
     """The work queue and the step, if the name has the form of a step exchange's."""
     match = _STEP_EXCHANGE.fullmatch(name)
     return (match[1], int(match[2])) if match else None
+
+
+@dataclass(frozen=True, slots=True)
+class ChainNames:
+    """The objects that `max_delay` generates for one exchange. A step is named by its seconds."""
+
+    exchange: str
+
+    @property
+    def gate(self) -> str:
+        """Where delayed messages are published."""
+        return f"{self.exchange}.delay"
+
+    @property
+    def start(self) -> str:
+        return f"{self.gate}.start"
+
+    @property
+    def due(self) -> str:
+        return f"{self.gate}.due"
+
+    @property
+    def unroutable(self) -> str:
+        return f"{self.gate}.unroutable"
+
+    def step(self, seconds: int) -> str:
+        """Both the queue and the exchange in front of it."""
+        return f"{self.gate}.{seconds}s"
+
+
+def parse_chain_part(name: str) -> tuple[str, int] | None:
+    """The exchange, if the name has the form of a part of its chain; and the step's seconds, or 0."""
+    match = _CHAIN_PART.fullmatch(name)
+    return (match[1], int(match[2] or 0)) if match else None
+
+
+def steps_in(seconds: int) -> list[int]:
+    """The powers of two that add up to it, the largest first."""
+    return [1 << bit for bit in reversed(range(seconds.bit_length())) if seconds >> bit & 1]
+
+
+def step_header(seconds: int) -> dict[str, str]:
+    """Asks for a stay in a step after the first."""
+    return {f"{DELAY_HEADER_PREFIX}{seconds}": "yes"}
+
+
+def delay_headers(seconds: int) -> dict[str, str]:
+    """What a message needs to wait this long, at least 1 s."""
+    first, *others = steps_in(seconds)
+    return {FIRST_STEP_HEADER: str(first)} | dict(
+        item for step in others for item in step_header(step).items()
+    )
