@@ -23,7 +23,10 @@ def allows(allowance: Allowance | None, use: Use) -> bool:
 
 
 def _refusal(allowance: Allowance, use: Use) -> tuple[str, str]:
-    other = ", or give it a value under variables in the files" if use.section == "variables" else ""
+    other = ""
+    if use.section == "variables":
+        is_set = os.environ.get(use.name)
+        other = ", or use another name" if is_set else ", or give it a value under variables in the files"
     return (
         f"The scope does not let the files {_VERBS[use.section]} {quoted(use.name)}.",
         f"Have it listed under {use.section} in {quoted(allowance.path)}{other}.",

@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from urllib.parse import unquote
 
+from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.inputs import SHORTEST_SOUGHT, Inputs
 from rabbit_setup._model.secret import redact
+from rabbit_setup._model.text import quoted
 
 MISPLACED_SECRET = "misplaced-secret"
 
@@ -40,6 +43,20 @@ def _own_logins() -> Iterator[str]:
             yield from (line.partition(":")[2].strip() for line in value.splitlines())
         else:
             yield value
+
+
+def without_environment(found: Diagnostic, inputs: Inputs) -> Diagnostic:
+    """A value that fits nowhere may be a secret that we cannot know of, so its variable is named instead."""
+    if found.rule != "invalid-value":
+        return found
+    message, help = found.message, found.help
+    for name in (use.name for use in inputs.uses if use.section == "variables"):
+        value, reference = os.environ.get(name, ""), f"${{{name}}}"
+        if value and (name, value) in inputs.shown:
+            message, help = (text.replace(quoted(value), quoted(reference)) for text in (message, help))
+            if len(value) >= SHORTEST_SOUGHT:
+                message, help = (text.replace(value, reference) for text in (message, help))
+    return replace(found, message=message, help=help)
 
 
 class Secrecy:

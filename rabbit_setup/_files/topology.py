@@ -17,7 +17,7 @@ from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.queue_defaults import QueueDefaults
 from rabbit_setup._files.root_sections import Connections, declare_global_parameters, declare_users
 from rabbit_setup._files.schema_check import topology_shape, validate
-from rabbit_setup._files.secrecy import Secrecy
+from rabbit_setup._files.secrecy import Secrecy, without_environment
 from rabbit_setup._files.unroutable import expand_unroutable
 from rabbit_setup._files.variable_maps import read_variable_files
 from rabbit_setup._files.variables import Variables
@@ -87,7 +87,8 @@ def load_sources(
         declared = _read(documents, known, sources, is_whole, Problems(problems))
         # A later line can show that a variable is a password. Then all that was made of it is dropped.
         if not secrecy.has_missed(known.inputs):
-            return replace(declared, overlays=list(overlays or ()))
+            told = tuple(without_environment(found, known.inputs) for found in declared.diagnostics)
+            return replace(declared, diagnostics=told, overlays=list(overlays or ()))
 
 
 def _read(

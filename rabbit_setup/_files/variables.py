@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import quote
 
-from rabbit_setup._files.allowance import allows, claim
+from rabbit_setup._files.allowance import claim
 from rabbit_setup._files.problems import BadValueError
 from rabbit_setup._files.secrecy import MISPLACED_SECRET, Secrecy, is_named_like_a_secret, passwords_in
 from rabbit_setup._model.inputs import Inputs, Use
@@ -182,11 +182,10 @@ class Variables:
     def _outside(self, name: str, default: str | None) -> str | None:
         if name in self._given or name in self._of_files:
             return self._given.get(name)
-        use = Use("variables", name)
-        if name in self._declared and not (allows(self.inputs.allowance, use) and os.environ.get(name)):
+        if name in self._declared and not os.environ.get(name):
             return None
         if name not in (EACH, EACH_VHOST):
-            claim(self.inputs, use)
+            claim(self.inputs, Use("variables", name))
         value, own = os.environ.get(name), self._declared.get(name, default)
         if value and own not in (None, value):
             self.inputs.overridden.add(name)

@@ -80,9 +80,20 @@ def test_an_address_is_judged_by_its_scheme_and_real_host(url):
 
 def test_the_environment_overrides_only_what_the_scope_lists_and_the_plan_says_so():
     team("variables: {THEIRS: own}\nvhosts: {v: {description: '${THEIRS}'}}")
-    assert "private" not in command("plan", "team", "--against", "old.yml", *SCOPED).text
+    refused = command("plan", "team", "--against", "old.yml", *SCOPED)
+    assert (refused.code, "another name" in refused.text, "private" in refused.text) == (1, True, False)
+    assert command("lint", "team", "--var", "THEIRS=given", *SCOPED).code == 0
     scope("variables: [THEIRS]")
     assert "overrides the files in: THEIRS." in command("plan", "team", "--against", "old.yml", *SCOPED).out
+
+
+@pytest.mark.parametrize("value", ["zq7x", "zq7x-and-more"])
+@pytest.mark.parametrize("body", ["type: '${THEIRS}'", "retry: ['${THEIRS}']", "durable: '${THEIRS}'"])
+def test_a_faulty_value_of_the_environment_is_told_by_its_variable(monkeypatch, value, body):
+    monkeypatch.setenv("THEIRS", value)
+    team(f"vhosts: {{v: {{queues: {{q: {{{body}}}}}}}}}")
+    result = command("plan", "team", "--url", f"http://u:{value}@127.0.0.1:15001")
+    assert (result.code, '"${THEIRS}"' in result.text, "zq7x" in result.text) == (1, True, False)
 
 
 @pytest.mark.parametrize("target", ["../../outside.yml", "../.git/config", "../../folder"])
