@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from rabbit_setup._kinds.parameter import SHOVEL, UPSTREAM
 from rabbit_setup._model.resource import Key, Resource, split_name
+from rabbit_setup._model.secret import Secret
 
 _SIDES = {SHOVEL: ("src-", "dest-"), UPSTREAM: ("",)}
 """By component, how the keys of each end begin."""
@@ -18,18 +19,25 @@ class End(NamedTuple):
     """Its URI has no host. With one, nobody knows whether it leads back to this cluster."""
 
 
-def link_places(resource: Resource) -> Iterator[tuple[str, str, bool]]:
-    """For each end: how its keys begin, a vhost that it may be in, and whether that is surely here."""
+def link_uris(resource: Resource) -> Iterator[tuple[str, str]]:
+    """Each with how the keys of its end begin. Its password is masked, and an unset variable is `${…}`."""
     key, value = resource.key, resource.attributes.get("value")
     if key.kind != "parameter" or not isinstance(value, dict):
         return
     for prefix in _SIDES.get(split_name(key.name)[0], ()):
         uris = value.get(f"{prefix}uri", [])
         for uri in uris if isinstance(uris, list) else [uris]:
-            # A secret prints with its password masked.
-            host, _, path = str(uri).partition("://")[2].partition("?")[0].rpartition("@")[2].partition("/")
-            for vhost in [unquote(path)] if path else dict.fromkeys([key.vhost, "/"]):
-                yield prefix, vhost, not host and bool(path or vhost == key.vhost)
+            is_unset = isinstance(uri, Secret) and uri.value is None
+            yield prefix, (is_unset and uri.reference) or str(uri)
+
+
+def link_places(resource: Resource) -> Iterator[tuple[str, str, bool]]:
+    """For each end: how its keys begin, a vhost that it may be in, and whether that is surely here."""
+    here = resource.key.vhost
+    for prefix, uri in link_uris(resource):
+        host, _, path = uri.partition("://")[2].partition("?")[0].rpartition("@")[2].partition("/")
+        for vhost in [unquote(path)] if path else dict.fromkeys([here, "/"]):
+            yield prefix, vhost, not host and bool(path or vhost == here)
 
 
 def link_ends(resource: Resource) -> Iterator[End]:

@@ -79,7 +79,7 @@ def _owned_beyond(scope: TeamScope, declared: Declared) -> Iterator[Diagnostic]:
 
 class _Check:
     def __init__(self, scope: TeamScope, before: Router, after: Router) -> None:
-        self._scope = scope
+        self._scope, self._version = scope, after.version
         self._before, self._after = before.resources, after.resources
         self._states = [(resources, recognise(resources)) for resources in (self._before, self._after)]
         self._flows = [MessageFlow(scope, router, self._covers_end) for router in (before, after)]
@@ -114,11 +114,26 @@ class _Check:
             yield from ((resource, fault) for fault in before.of_removed(resource.key))
         # A policy or a binding can turn a queue against others with no write to the queue itself.
         touched = {resource.key.vhost_key for resource in (*written, *deleted)}
-        for key, queue in self._after.items():
+        states = [(self._after, after), *self._halfway()]
+        for key, queue in {**self._before, **self._after}.items():
             if key.kind == "queue" and key.vhost_key in touched and self._covers_end(key):
-                faults = list(after.of_queue(queue))
-                known = set(before.of_queue(self._before[key])) if faults and key in self._before else set()
-                yield from ((queue, fault) for fault in faults if fault not in known)
+                yield from ((queue, fault) for fault in self._new_faults(key, states))
+
+    def _halfway(self) -> Iterator[tuple[Resources, MessageFlow]]:
+        """Apply creates first, then replaces queues, and deletes last. It can stop at each point."""
+        undeleted = {**self._before, **self._after}
+        unreplaced = undeleted | {key: old for key, old in self._before.items() if key.kind == "queue"}
+        for state in (unreplaced, undeleted) if self._before else ():
+            yield state, MessageFlow(self._scope, Router(state, self._version), self._covers_end)
+
+    def _new_faults(self, queue: Key, states: list[tuple[Resources, MessageFlow]]) -> Iterator[Fault]:
+        known = set(self._flows[0].of_queue(self._before[queue])) if queue in self._before else set()
+        for state, flow in states:
+            faults = [f for f in flow.of_queue(state[queue]) if f not in known] if queue in state else []
+            known.update(faults)
+            cure = "Make the change in two runs, first taking away and then adding"
+            for fault in faults:
+                yield fault if state is self._after else Fault((), f"{fault.harm}, during the change", cure)
 
     def _finding(self, resource: Resource, fault: Fault) -> Diagnostic:
         (path, harm, cure, severity), kind = fault, KINDS[resource.key.kind]

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from rabbit_setup._files.allowance import address_of, allows
 from rabbit_setup._generated.ladder import has_routing_name
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_TYPES, JMS_TOPIC, RECENT_HISTORY
-from rabbit_setup._kinds.links import End, link_ends, link_places
+from rabbit_setup._kinds.links import End, link_ends, link_places, link_uris
 from rabbit_setup._kinds.parameter import OTHER_KINDS_COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from rabbit_setup._model.diagnostic import Severity
+from rabbit_setup._model.inputs import Use
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Attributes, Key, Resource, split_name
 from rabbit_setup._model.text import listed, quoted
@@ -25,6 +28,7 @@ _COPYING_TYPES = (*BUILT_IN_TYPES, JMS_TOPIC, RECENT_HISTORY)
 """One more binding takes nothing from the others."""
 _CARRY_EVERYONES = ("amq.rabbitmq.trace", MOVE_PREFIX)
 _WEIGHT = re.compile(r"\s*[+-]?\d+\s*")
+_NO_HOST = re.compile(r"amqps?://(?:[^/?#@]*@)?(?:/[^?#@]*)?")
 _DEAD_LETTERING = (DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY)
 
 
@@ -129,6 +133,8 @@ class MessageFlow:
             for entry in (entry for entry in value if isinstance(entry, dict)):
                 for kind in (kind for kind in ("queue", "exchange") if kind in entry):
                     yield from self._of_end(End(key.sibling(kind, str(entry[kind])), True, True), {})
+        for _, uri in link_uris(link):
+            yield from self._connecting(uri)
         for end in link_ends(link):
             yield from self._of_end(end, value)
         for prefix, vhost, is_local in link_places(link):
@@ -150,6 +156,16 @@ class MessageFlow:
             if not self._is_own(policy.key) and _federates(policy, link):
                 harm = f"would feed what the policy {quoted(policy.key.name)} federates, outside the scope"
                 yield Fault((), harm, "Have that policy name its upstreams")
+
+    def _connecting(self, uri: str) -> Iterator[Fault]:
+        place, _, options = uri.partition("?")
+        if _NO_HOST.fullmatch(place) or "${" in place.rpartition("@")[2] or uri.startswith("(unset"):
+            return  # nothing is written while a variable is unset, so a later run will judge it
+        # An option such as `keyfile` logs in with the broker's own certificate.
+        address = address_of(uri if "file=" in unquote(options) else place)
+        if not allows(self._scope.allowance, Use("addresses", address)):
+            harm = f"would make the broker connect to {quoted(address)}, which is not under addresses"
+            yield Fault((), harm, "Leave out the host if it is this broker")
 
     def _of_end(self, end: End, value: Attributes) -> Iterator[Fault]:
         """A URI with a host may lead back here, so it counts in any vhost that the scope or the run knows."""

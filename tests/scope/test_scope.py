@@ -15,6 +15,7 @@ from tests.support.project import allow, command
 OURS = {section: ["orders.*"] for section in ("queues", "exchanges", "policies", "parameters")}
 OURS |= {"queues": ["orders.*", "exact"], "permissions": ["orders-*"], "may_write": ["events"]}
 SCOPE = {"users": ["orders-*"], "tags": ["management"], "vhosts": {"v": OURS, "own-*": "all"}}
+SCOPE |= {"addresses": ["amqp://host"], "variables": ["UNSET"]}
 
 
 def policy(pattern, name="orders.cap", **more):
@@ -34,6 +35,10 @@ def link(component="shovel", **changes):
     value = shovel("orders.out")["parameters"]["shovel"]["orders.s"] if component == "shovel" else {}
     value |= {key.replace("_", "-"): given for key, given in changes.items()}
     return {"parameters": {component: {"orders.s": {k: v for k, v in value.items() if v is not None}}}}
+
+
+def upstream_set(**entry):
+    return {"parameters": {"federation-upstream-set": {"orders.set": [{"upstream": "orders.s", **entry}]}}}
 
 
 def queue(exchange=None, key="k", **arguments):
@@ -83,6 +88,17 @@ RELAY = {"exchanges": {"orders.x": {"bindings": [{"exchange": "events"}]}}}
         (link(src_uri="amqp://host/far", src_queue="theirs"), None),
         (link("federation-upstream", uri="amqp:///other"), "may reach any queue"),
         (link("federation-upstream", uri="amqp://host/v"), None),
+        (link(dest_uri="amqp://u:p@other:5673/far"), 'connect to "amqp://other:5673"'),
+        (link(dest_uri=["amqp://host/far", "amqp://other/far"]), 'connect to "amqp://other"'),
+        (link(dest_uri="amqp://u:${UNSET}@other/far"), 'connect to "amqp://other"'),
+        (link(dest_uri="amqp://u:${UNSET}@host/far?heartbeat=5"), None),
+        (link(dest_uri="amqp://host/far?keyfile=/k.pem"), 'connect to "amqp://host?"'),
+        (link(src_uri="amqp://u:${UNSET}@/other"), "uses queue/other/orders.out"),
+        (link("federation-upstream", uri="amqp://other/v"), 'connect to "amqp://other"'),
+        (link(dest_protocol="amqp10", dest_uri="amqp://host/v", dest_address="/queues/x"), "may reach any"),
+        (upstream_set(queue="theirs"), "uses queue/v/theirs"),
+        (upstream_set(queue="exact"), None),
+        (upstream_set(exchange="theirs.dead"), "other teams' messages"),
         ({"queues": {"orders.q": {"error_queue": "theirs"}}}, 'take over "theirs"'),
         ({"owns": {"queues": ["orders.a*", "exact"]}}, None),
         ({"owns": {"queues": ["order*"]}}, 'delete the queues "order*"'),
@@ -249,6 +265,80 @@ def test_lint_warns_of_an_exchange_that_neither_the_files_nor_the_scope_know(tmp
     found = lint(load(tmp_path / "team.yml"), scope=tmp_path / "scope.yml")
 
     assert [d.severity for d in found if d.rule == "outside-scope"] == ["warning"]
+
+
+def review(tmp_path, before, after):
+    for name, sections in (("old", before), ("new", after)):
+        (tmp_path / f"{name}.yml").write_text(json.dumps({"vhosts": {"v": sections}}))
+    (tmp_path / "scope.yml").write_text(json.dumps(SCOPE))
+    return command(
+        "plan", tmp_path / "new.yml", "--against", tmp_path / "old.yml", "--scope", tmp_path / "scope.yml"
+    )
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"federation-upstream": "orders.s"},
+        {"federation-upstream-set": "all"},
+        {"federation-upstream-pattern": "^o"},
+    ],
+)
+def test_federation_through_a_policy(tmp_path, definition):
+    theirs = policy("^theirs$", "theirs", definition=definition)
+    upstream = link("federation-upstream", uri="amqp://host/v")
+    assert 'the policy "theirs" federates' in review(tmp_path, theirs, theirs | upstream).text
+    upstream = link("federation-upstream", uri="amqp://host/v", queue="theirs")
+    assert "uses queue/v/theirs" in review(tmp_path, upstream, upstream | under(definition)).text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_refused"),
+    [
+        (queue(**FULL), queue("events"), True),
+        (under({"overflow": "reject-publish"}), queue("events", max_length=1), True),
+        (queue("events", max_length=1), under({"overflow": "reject-publish"}), True),
+        (
+            queue() | under({"overflow": "reject-publish", "max-length": 1}),
+            queue("events") | under({"max-length": 1}),
+            False,
+        ),
+        (queue("events", **FULL), queue("events", max_length=1), False),
+    ],
+)
+def test_a_review_judges_the_states_on_the_way(tmp_path, before, after, is_refused):
+    assert ("in two runs" in review(tmp_path, before, after).text) == is_refused
+
+
+def test_a_queue_never_refuses_shared_messages_in_the_middle_of_a_change(project, tmp_path):
+    scope = tmp_path / "scope.yml"
+    scope.write_text(json.dumps({"vhosts": {project.vhost: OURS}}))
+    shared = {"exchanges": {"events": {}}, "owns": {"queues": ["orders.*"], "policies": ["orders.*"]}}
+    bound, apart = queue("events", max_length=1), queue(max_length=1)
+    refusing = apart | under({"overflow": "reject-publish"})
+    flags = ("--prune", "--scope", scope, *allow("interrupts-publishers", "loses-messages"))
+    project.write(**shared, **bound).apply()
+    for wanted in (refusing, bound):
+        assert "in two runs" in project.write(**shared, **wanted).refused(*flags)
+        project.write(**shared, **apart).apply(*flags)
+        project.write(**shared, **wanted).apply(*flags)
+
+
+def test_what_others_use_cannot_be_deleted_and_may_write_opens_no_ring(project, tmp_path):
+    scope = tmp_path / "scope.yml"
+    scope.write_text(json.dumps({"vhosts": {project.vhost: OURS}}))
+    exchanges = {"orders.x": {}, "orders.y": {}, "events": {"type": "x-consistent-hash"}}
+    bound, dying = (
+        {"bindings": [{"exchange": "orders.x"}]},
+        {"arguments": {"x-dead-letter-exchange": "orders.y"}},
+    )
+    project.write(exchanges=exchanges, queues={"bound": bound, "dying": dying}).apply()
+
+    project.write(owns={"exchanges": ["orders.*"]})
+    refusal = project.refused("--prune", "--scope", scope, *allow("interrupts-publishers", "loses-messages"))
+    assert 'messages of queue "bound"' in refusal
+    assert 'messages of queue "dying"' in refusal
+    assert "take a share" in project.write(**queue("events")).refused("--scope", scope)
 
 
 def test_effects_that_only_the_broker_shows(project, tmp_path):
