@@ -82,3 +82,13 @@ def test_a_local_shovel_needs_4_2(key):
     shovel = {"src-uri": "amqp://", "dest-uri": "amqp://", "src-queue": "q", key: "local"}
     found = [findings(v, parameters={"shovel": {"s": shovel}}) for v in ((3, 13), (4, 1), (4, 2))]
     assert [[d.rule for d in each] for each in found] == [["needs-newer-rabbitmq"]] * 2 + [[]]
+
+
+def test_audit_reports_a_wait_queue_that_an_application_made(project):
+    project.write(queues={"work": {}}).apply()
+    with project.broker.channel(project.vhost) as channel:
+        for name, expires in (("doomed", 60_000), ("renewed", 180_000)):
+            arguments = ONWARD | {"x-message-ttl": 120_000, "x-expires": expires}
+            channel.queue_declare(name, durable=True, arguments=arguments)
+    report = " ".join(project.cli("audit --vhost", project.vhost).out.split())
+    assert ['"doomed" vanishes' in report, '"renewed" vanishes' in report] == [True, False]
