@@ -45,5 +45,9 @@ class Activity:
     links: Sequence[Link] = ()
     alarms: Sequence[str] | None = None
     feature_flags: Mapping[str, FeatureFlag] | None = None
+    deprecated_in_use: Sequence[str] | None = None
+    """By the broker's own list, which knows of only a few."""
+    transient_queues: Sequence[Key] = ()
+    """Those that clients declare, and that are not exclusive."""
     uptime: float | None = None
     """Of the youngest node, in seconds. Its counters began then."""

@@ -32,9 +32,9 @@ class AuditContext(Context):
                     yield queue, consumer
 
     def counts_every_publish(self, key: Key) -> bool:
-        """In its vhost. The broker counts only those of AMQP 0-9-1."""
+        """In its vhost. Some protocols are not counted."""
         clients = self.activity.clients.get(key.vhost_key)
-        return self.activity.traffic is not None and not (clients and clients.of_other_protocols)
+        return self.activity.traffic is not None and not (clients and clients.why_uncounted)
 
     def needs_no_consumer(self, queue: Key) -> bool:
         is_put_aside = any(queue.name.endswith(framework.unread_queue_suffixes) for framework in FRAMEWORKS)

@@ -8,11 +8,13 @@ from rabbit_setup._audit.activity import Traffic
 from rabbit_setup._audit.context import AuditContext, about, audit_rule, connection_key
 from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds.exchange import ALTERNATE
+from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._lint.registry import Finding
 from rabbit_setup._model.clients import named
 from rabbit_setup._model.diagnostic import Severity
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, quoted
+from rabbit_setup._routing.policies import type_of
 
 
 @audit_rule("dropping-unroutable", "error")
@@ -63,7 +65,8 @@ def no_acknowledgements(context: AuditContext) -> Iterator[Finding]:
     """A consumer takes messages with automatic acknowledgement."""
     cure = "Turn automatic acknowledgement off, and ack after the work."
     for queue, consumer in context.consumers():
-        if not consumer.acknowledges:
+        # A stream keeps what it delivers.
+        if not consumer.acknowledges and type_of(context.resources[queue]) != STREAM:
             evidence = (
                 f"{quoted(queue.name)} is consumed with no acknowledgements by {consumer.client}, "
                 "which loses all that it was sent if it stops."

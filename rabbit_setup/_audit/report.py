@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rabbit_setup._audit import losing, stuck, unused, upgrade  # noqa: F401 - they register their rules
 from rabbit_setup._audit.activity import Activity
+from rabbit_setup._audit.breaking_changes import unseen_changes
 from rabbit_setup._audit.context import AuditContext
 from rabbit_setup._audit.cures import CAN_BECOME_QUORUM, TopologyPatch, topology_cure
 from rabbit_setup._audit.stuck import unread_queues
@@ -26,15 +27,15 @@ def unchecked(context: AuditContext, target: Version | None) -> Iterator[str]:
     activity = context.activity
     for reason in dict.fromkeys(clients.blind_spot for clients in activity.clients.values()):
         if reason:
-            yield f"Publishers, consumers and unused users: {reason}."
+            yield f"Publishers, consumers and what is unused: {reason}."
     if activity.traffic is None:
         yield (
             "Dropped messages, confirms, unused queues and unused exchanges: "
             "the broker does not count messages."
         )
-    if others := [client for clients in activity.clients.values() for client in clients.of_other_protocols]:
+    if others := [client for clients in activity.clients.values() for client in clients.uncounted]:
         yield (
-            f"Unused queues and exchanges in the vhosts of {named(others)}: "
+            f"Drops, confirms, and unused queues and exchanges in the vhosts of {named(others)}: "
             "the broker does not count what they publish."
         )
     if silent := [k.name for k, c in activity.queues.items() if c.messages is None and not c.is_stopped]:
@@ -64,6 +65,9 @@ def unchecked(context: AuditContext, target: Version | None) -> Iterator[str]:
         yield "Feature flags: the broker does not show them to this login."
     if activity.cluster.version >= Since.NO_GLOBAL_PREFETCH_IN_LISTS:
         yield f"Global prefetch: RabbitMQ {activity.cluster.version} does not show it."
+    if activity.deprecated_in_use is None:
+        yield "Deprecated features in use: the broker does not list them."
+    yield from unseen_changes(activity.cluster.version, target)
     if target > NEWEST:
         yield f"What changes after RabbitMQ {NEWEST}, the newest that this release knows."
 
@@ -84,8 +88,8 @@ RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
         *("link-down", "no-consumer", "unlimited-prefetch"),
     ),
     "upgrade": (
-        *("no-direct-upgrade", "feature-flags-off", "removed-feature"),
-        *("global-prefetch", "cannot-become-quorum"),
+        *("no-direct-upgrade", "feature-flags-off", "removed-feature", "deprecated-feature"),
+        *("small-frame-max", "global-prefetch", "cannot-become-quorum"),
     ),
     "definitions": ("delivery-limit-drops", "dead-letter-cycle", "fragile-error-queue", "drops-unroutable"),
     "unused": ("unused-queue", "unused-exchange", "unused-user", "unused-policy", "unused-permission"),

@@ -13,7 +13,8 @@ from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._convert.selection import mark_messenger, remove
 from rabbit_setup._files.topology import load_sources
 from rabbit_setup._frameworks import messenger
-from rabbit_setup._kinds.queue import QUORUM
+from rabbit_setup._kinds.providers import is_plugins_queue
+from rabbit_setup._kinds.queue import QUEUE, QUORUM
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import has_counters, read_clients
 from rabbit_setup._management.counts import VhostQueues
@@ -119,7 +120,24 @@ def audit(session: Session, *, vhost: str | None, target: Version | None) -> Aud
         declared = _as_exported(inventory)
     unseen = (note.message for note in inventory.notes if note.rule == NOT_CARRIED)
     queues = {key: counts for key, counts in activity.result().queues.items() if key not in passed_over}
-    return report(declared, replace(activity.result(), queues=queues), target, unseen)
+    seen = replace(activity.result(), queues=queues)
+    return report(declared, _with_deprecations(session, seen) if target else seen, target, unseen)
+
+
+def _with_deprecations(session: Session, activity: Activity) -> Activity:
+    def transient(vhost: Key) -> list[Key]:
+        return [
+            vhost.sibling("queue", row["name"])
+            for row in _rows(session, "queues", vhost.name, query=QUEUE.list_query) or ()
+            if not (row["durable"] or row.get("exclusive") or is_plugins_queue(row["name"]))
+        ]
+
+    used = _rows(session, "deprecated-features", "used")
+    return replace(
+        activity,
+        deprecated_in_use=None if used is None else [row["name"] for row in used],
+        transient_queues=[key for own in in_parallel(transient, list(activity.clients)) for key in own],
+    )
 
 
 def _as_exported(inventory: Inventory) -> Declared:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rabbit_setup._audit.context import AuditContext, about, audit_rule
+from rabbit_setup._kinds.providers import is_plugins_queue
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._lint.registry import Finding
 from rabbit_setup._management.leftovers import CURE
@@ -64,12 +65,15 @@ def unfinished_rename(context: AuditContext) -> Iterator[Finding]:
 
 
 def unread_queues(context: AuditContext) -> Iterator[Key]:
-    """Those that nobody is seen to read. The longest first, and no streams."""
+    """Those that nobody is seen to read. The longest first, and no streams or plugins' queues."""
     queues = context.activity.queues
     unread = (
         key
         for key, c in queues.items()
-        if c.ready and c.consumers == 0 and not (c.deliver_rate or c.has_poller)
+        if c.ready
+        and c.consumers == 0
+        and not (c.deliver_rate or c.has_poller)
+        and not is_plugins_queue(key.name)
     )
     for key in sorted(unread, key=lambda key: -(queues[key].ready or 0)):
         if key not in context.resources or context.resources[key].attributes.get("type") != STREAM:
@@ -90,9 +94,10 @@ def no_consumer(context: AuditContext) -> Iterator[Finding]:
 def unlimited_prefetch(context: AuditContext) -> Iterator[Finding]:
     """A consumer is sent every message at once."""
     for queue, consumer in context.consumers():
-        if consumer.acknowledges and not consumer.prefetch and not consumer.has_global_prefetch:
+        if consumer.acknowledges and consumer.prefetch == 0 and not consumer.has_global_prefetch:
             evidence = (
                 f"{quoted(queue.name)} is consumed with no prefetch limit by {consumer.client}, "
                 f"whose channel holds {counted(consumer.unacknowledged or 0, 'message')}."
             )
-            yield about(queue, evidence, "Set a prefetch for each consumer with basic.qos, such as 20.")
+            how = "the header prefetch-count" if "STOMP" in (consumer.client.protocol or "") else "basic.qos"
+            yield about(queue, evidence, f"Set a prefetch for each consumer with {how}, such as 20.")

@@ -8,9 +8,10 @@ from rabbit_setup._kinds.queue import CLASSIC, QUORUM
 from rabbit_setup._kinds.settings import checked_argument
 from rabbit_setup._lint.context import named
 from rabbit_setup._lint.registry import Finding
+from rabbit_setup._model.clients import LEAST_FRAME_MAX
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.text import listed, quoted
-from rabbit_setup._model.version import Version
+from rabbit_setup._model.version import Since, Version
 from rabbit_setup._routing.policies import type_of
 
 # The newest series that each can be upgraded to in one step, by RabbitMQ's upgrade guide and release notes.
@@ -26,6 +27,14 @@ _FURTHEST = {
 _NEW_CLUSTER = "Build a new cluster, and move the applications to it."
 # A quorum queue does what these ask for by itself.
 _NEEDLESS_ON_QUORUM = ("ha-", "queue-mode", "queue-version", "queue-master-locator")
+# The version that refuses each deprecated feature by default.
+_REFUSED_FROM = {
+    "classic_queue_mirroring": Since.NO_MIRRORING,
+    **dict.fromkeys(
+        ("amqp_address_v1", "amqp_filter_set_bug", "global_qos", "queue_master_locator", "ram_node_type"),
+        Version(4, 3),
+    ),
+}
 
 
 @audit_rule("no-direct-upgrade", "error")
@@ -60,6 +69,40 @@ def feature_flags_off(context: AuditContext) -> Iterator[Finding]:
         is_upgrade = context.version > context.activity.cluster.version
         cure = "Run `rabbitmqctl enable_feature_flag all`."
         yield about((), evidence, cure, None if is_upgrade else "warning")
+
+
+@audit_rule("deprecated-feature", "error")
+def deprecated_feature(context: AuditContext) -> Iterator[Finding]:
+    """Something that an export does not show uses a deprecated feature."""
+    until = Since.NO_TRANSIENT_QUEUES
+    for queue in context.activity.transient_queues:
+        if queue not in context.resources:
+            evidence = (
+                f"The queue {quoted(queue.name)} is transient and not exclusive, "
+                f"which RabbitMQ refuses from {until} on."
+            )
+            cure = "Have its client declare it exclusive, or durable with x-expires."
+            yield about(queue, evidence, cure, None if context.version >= until else "warning")
+    for name in context.activity.deprecated_in_use or ():
+        # The broker also counts the STOMP plugin's transient queues, which are no obstacle.
+        if name != "transient_nonexcl_queues":
+            is_refused = name in _REFUSED_FROM and context.version >= _REFUSED_FROM[name]
+            evidence = f"The broker says that the deprecated feature {quoted(name)} is in use."
+            cure = "Stop using it. `rabbitmqctl list_deprecated_features` links to its description."
+            yield about((), evidence, cure, None if is_refused else "warning")
+
+
+@audit_rule("small-frame-max", "error")
+def small_frame_max(context: AuditContext) -> Iterator[Finding]:
+    """A client asks for smaller frames than the version takes."""
+    since = Since.LARGER_FIRST_FRAME
+    for vhost, clients in context.activity.clients.items():
+        for client in clients.with_small_frames if context.version >= since else ():
+            evidence = (
+                f"From {since} on, RabbitMQ refuses {client}: its frame_max is under {LEAST_FRAME_MAX}."
+            )
+            cure = "Leave frame_max to the broker. Upgrade amqplib to 0.10.7 or later."
+            yield about(connection_key(vhost, client), evidence, cure)
 
 
 @audit_rule("global-prefetch", "warning")

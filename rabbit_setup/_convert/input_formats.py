@@ -19,7 +19,7 @@ from rabbit_setup._files.parse import Node, is_null, parse
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS, is_built_in
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.exchange import is_internal_object
+from rabbit_setup._kinds.queue import is_internal_queue
 from rabbit_setup._model.errors import TopologyError, UsageError
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.resource import Resource
@@ -128,7 +128,7 @@ def _leave_out_brokers_own(inventory: Inventory) -> None:
 def _is_brokers_own(resource: Resource) -> bool:
     """A file's queue may have no type, or a misspelt one, and still be the user's."""
     if resource.key.kind == "queue":
-        return bool(resource.key.name) and is_internal_object(resource.key.name, resource["arguments"])
+        return bool(resource.key.name) and is_internal_queue(resource)
     if resource.key.kind == "binding":
         return not resource["source"] and resource["destination"] == resource["routing_key"]
     return KINDS[resource.key.kind].is_brokers_own(resource)

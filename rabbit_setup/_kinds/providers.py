@@ -1,4 +1,4 @@
-"""The objects that a hosting provider, or the Kubernetes operator, keeps on a broker."""
+"""The objects that a hosting provider, the Kubernetes operator or a shipped plugin keeps on a broker."""
 
 import re
 from dataclasses import replace
@@ -15,6 +15,15 @@ _NAMES = {
     "operator_policy": re.compile(r"default_operator_policy_AWS_managed"),
     **dict.fromkeys(("user", *_PERMISSIONS), _USER),
 }
+# MQTT's sessions and delayed wills, STOMP's subscriptions, and the shards of the sharding plugin.
+_PLUGIN_QUEUE = re.compile(
+    r"mqtt-subscription-.*qos[01]|mqtt-will-.+|stomp-subscription-[\w-]{22}|sharding: .+ - .+@.+ - \d+",
+    re.DOTALL,
+)
+
+
+def is_plugins_queue(name: str) -> bool:
+    return bool(_PLUGIN_QUEUE.fullmatch(name))
 
 
 def _name(key: Key) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row
 from rabbit_setup._kinds.exchange import is_internal_object, rights_to_declare
+from rabbit_setup._kinds.providers import is_plugins_queue
 from rabbit_setup._model.resource import Attributes, Key, Resource
 
 TYPE_ARGUMENT = "x-queue-type"
@@ -12,6 +13,10 @@ CLASSIC, QUORUM, STREAM = QUEUE_TYPES = ("classic", "quorum", "stream")
 
 def is_quorum(resource: Resource) -> bool:
     return resource.key.kind == "queue" and resource.attributes.get("type") == QUORUM
+
+
+def is_internal_queue(queue: Resource) -> bool:
+    return is_internal_object(queue.key.name, queue["arguments"]) or is_plugins_queue(queue.key.name)
 
 
 def type_by_default(attributes: Attributes, default: str) -> str:
@@ -74,9 +79,7 @@ class QueueKind(Kind):
     def is_brokers_own(self, live: Resource) -> bool:
         is_exclusive = bool(live.facts.get("exclusive"))
         return (
-            is_exclusive
-            or is_internal_object(live.key.name, live["arguments"])
-            or live.attributes.get("type", CLASSIC) not in QUEUE_TYPES
+            is_exclusive or is_internal_queue(live) or live.attributes.get("type", CLASSIC) not in QUEUE_TYPES
         )
 
 

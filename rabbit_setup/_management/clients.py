@@ -11,7 +11,17 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.counts import QUIET_SECONDS, is_polled, was_polled
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
-from rabbit_setup._model.clients import ByName, Client, Consumer, Poller, Rates, VhostClients, named
+from rabbit_setup._model.clients import (
+    LEAST_FRAME_MAX,
+    UNNAMED,
+    ByName,
+    Client,
+    Consumer,
+    Poller,
+    Rates,
+    VhostClients,
+    named,
+)
 from rabbit_setup._model.resource import Key
 
 _LAG_SECONDS = 12
@@ -34,6 +44,17 @@ def read_clients(session: Session, vhost: str) -> VhostClients:
     clients = replace(clients_from(connections or (), channels or (), consumers), blind_spot=blind_spot)
     is_counted = channels is not None and session.cluster.has_rates
     return clients if is_counted else replace(clients, rates={}, has_counters=False)
+
+
+def uncounted_protocols(session: Session, vhost: str) -> list[str]:
+    """Those in use that feed no counter. Where all speak AMQP 0-9-1, one small request tells."""
+    try:
+        rows = session.rows("vhosts", vhost, "connections", query="columns=name,protocol")
+    except (RejectedError, NotFoundError):
+        return []
+    if all("0-9" in str(row.get("protocol", "0-9")) for row in rows):
+        return []
+    return sorted({str(client.protocol) for client in read_clients(session, vhost).uncounted})
 
 
 def clients_of_user(session: Session, user: str) -> list[Client] | None:
@@ -81,11 +102,13 @@ def clients_from(
     by_queue = defaultdict(list)
     for row in consumers or ():
         details = row.get("channel_details") or {}
-        if (name := details.get("connection_name")) and name not in ours:
+        # A channel that is too young for the statistics has no details either. A link's tag is its number.
+        is_link = not details and str(row.get("consumer_tag")).isdigit()
+        if ((name := details.get("connection_name", "")) or is_link) and name not in ours:
             channel = by_channel.get(details.get("name"), {})
             consumer = Consumer(
-                by_name.get(name) or _client(name, details),
-                prefetch=row.get("prefetch_count", 0),
+                UNNAMED if is_link else by_name.get(name) or _client(name, details),
+                prefetch=None if is_link or protocols.get(name) == "stream" else row.get("prefetch_count", 0),
                 has_global_prefetch=bool(channel.get("global_prefetch_count")),
                 is_exclusive=bool(row.get("exclusive")),
                 acknowledges=row.get("ack_required", True),
@@ -104,6 +127,11 @@ def clients_from(
         transactional=having(lambda row: row.get("transactional")),
         of_other_protocols=[by_name[name] for name, protocol in protocols.items() if "0-9" not in protocol],
         with_global_prefetch=having(lambda row: row.get("global_prefetch_count")),
+        with_small_frames=[
+            by_name[row["name"]]
+            for row in connections
+            if "0-9" in protocols[row["name"]] and row.get("frame_max") in range(1, LEAST_FRAME_MAX)
+        ],
         pollers=[
             _poller(client, row)
             for client, own in channels_of.items()
@@ -113,7 +141,8 @@ def clients_from(
         rates={
             client: Rates(_rate(own, "publish"), _rate(own, "deliver_get"))
             for client, own in channels_of.items()
-            if "0-9" in protocols[client.connection]
+            # Channels do the counting. STOMP goes through one, and so does AMQP 1.0 on RabbitMQ 3.
+            if own or "0-9" in protocols[client.connection]
         },
     )
 
@@ -135,7 +164,7 @@ def _total(channel: Row, counter: str) -> int:
 
 def _client(connection: str, row: Row) -> Client:
     properties = row.get("client_properties") or {}
-    name = row.get("user_provided_name") or properties.get("connection_name")
+    name = row.get("user_provided_name") or properties.get("connection_name") or properties.get("client_id")
     port = row.get("peer_port") if isinstance(row.get("peer_port"), int) else None
     library = " ".join(str(properties[key]) for key in ("product", "version") if key in properties)
     return Client(
@@ -145,6 +174,7 @@ def _client(connection: str, row: Row) -> Client:
         port,
         name if isinstance(name, str) and name != "undefined" else None,
         library or None,
+        row.get("protocol"),
     )
 
 
@@ -163,8 +193,8 @@ def read_by_name(session: Session, vhost: str, clients: VhostClients) -> ByName:
         return ByName(None, "this login cannot see the default exchange")
     if _total(row, "publish_in"):
         return ByName(True, "something in the vhost publishes through the default exchange")
-    if others := clients.of_other_protocols:
-        return ByName(None, f"the broker does not count what these publish: {named(others)}")
+    if why := clients.why_uncounted:
+        return ByName(None, why)
     return ByName(False, "the broker has counted no such publish")
 
 

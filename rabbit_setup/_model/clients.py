@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from rabbit_setup._model.text import listed, printable, quoted
 
+LEAST_FRAME_MAX = 8192
+"""From RabbitMQ 4.1."""
+
 
 @dataclass(frozen=True)
 class Client:
@@ -20,21 +23,29 @@ class Client:
     """What the client calls it."""
     library: str | None = None
     """With its version."""
+    protocol: str | None = field(default=None, compare=False)
+    """As the broker spells it, such as `MQTT 3-1-1`."""
 
     @property
     def address(self) -> str:
         return self.host if self.port is None else f"{self.host}:{self.port}"
 
     def __str__(self) -> str:
+        if self is UNNAMED:
+            return "an AMQP 1.0 client"
         login = f"user {quoted(self.user)} at {printable(self.address)}"
         return f"{quoted(self.name)} of {login}" if self.name else login
+
+
+UNNAMED = Client("", "?", "?", None, protocol="AMQP 1-0")
+"""RabbitMQ 4 lists an AMQP 1.0 consumer without its connection."""
 
 
 @dataclass(frozen=True)
 class Consumer:
     client: Client
-    prefetch: int = 0
-    """Its own. 0 means no limit."""
+    prefetch: int | None = 0
+    """Its own. 0 means no limit. None if it grants credit instead, as in AMQP 1.0 and the stream protocol."""
     has_global_prefetch: bool = False
     """Only RabbitMQ 3 says so."""
     is_exclusive: bool = False
@@ -79,9 +90,11 @@ class VhostClients:
     """How many messages of each matched no binding, and were not returned."""
     with_global_prefetch: Sequence[Client] = ()
     """Only RabbitMQ 3 says so."""
+    with_small_frames: Sequence[Client] = ()
+    """Those whose `frame_max` is under `LEAST_FRAME_MAX`."""
     transactional: Sequence[Client] = ()
     of_other_protocols: Sequence[Client] = ()
-    """The broker does not count what these publish."""
+    """Than AMQP 0-9-1."""
     pollers: Sequence[Poller] = ()
     rates: Mapping[Client, Rates] = field(default_factory=dict)
     """Of those whose messages the broker counts."""
@@ -89,6 +102,18 @@ class VhostClients:
     """Without them, nobody shows as a publisher or a poller."""
     blind_spot: str | None = None
     """Why there may be more clients than these."""
+
+    @property
+    def uncounted(self) -> list[Client]:
+        """The broker does not count what these publish or take."""
+        return [client for client in self.of_other_protocols if client not in self.rates]
+
+    @property
+    def why_uncounted(self) -> str | None:
+        """Why there may be publishes that the broker's counters lack."""
+        if others := self.uncounted:
+            return f"the broker does not count what these publish: {named(others)}"
+        return self.blind_spot and f"it cannot be seen who uses AMQP 1.0, MQTT or streams: {self.blind_spot}"
 
     @property
     def subscriptions(self) -> list[tuple[str, Consumer]]:

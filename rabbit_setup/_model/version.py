@@ -36,7 +36,6 @@ class Since:
     DEFAULT_DELIVERY_LIMIT = Version(4, 0)
     NEGATIVE_LIMIT_IS_NONE = Version(4, 0)
     CLASSIC_LEADER_LOCATOR = Version(4, 0)
-    PUBLISH_METRIC_PER_QUEUE = Version(4, 0)
     TOPIC_PERMISSION_GOES_WITH_EXCHANGE = Version(4, 0)
     LOCAL_RANDOM_EXCHANGE = Version(4, 0)
     TYPE_FILLED_IN = Version(4, 0)
@@ -46,6 +45,9 @@ class Since:
     NO_MIRRORING = Version(4, 0)
 
     LEADER_HEALTH_CHECK = Version(4, 1)
+    PUBLISH_METRIC_PER_QUEUE = Version(4, 1)
+    """4.0 has it, but its labels are broken until 4.0.3."""
+    LARGER_FIRST_FRAME = Version(4, 1)
     DELETION_PROTECTION = Version(4, 1)
     LOCAL_SHOVELS = Version(4, 2)
     PROTECTED_USERS = Version(4, 2)

@@ -21,7 +21,7 @@ from rabbit_setup._management.failures import NotAllowedError
 from rabbit_setup._management.leftovers import CURE, read_leftovers
 from rabbit_setup._management.reader import read_alarms
 from rabbit_setup._management.session import Session
-from rabbit_setup._model.clients import VhostClients, named
+from rabbit_setup._model.clients import VhostClients
 from rabbit_setup._model.errors import RabbitSetupError
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.snapshot import Snapshot
@@ -216,8 +216,11 @@ class _Vhost:
         record = silence.observe(self._session, watch.queue, self._state, now)
         quiet = now - record.silent_since
         if quiet > watch.limit:
-            if not record.counter and (others := self._clients.of_other_protocols):
-                raise _UnknownError(f"the broker does not count what these publish: {named(others)}")
+            # For a login that cannot see the clients, a count shows that the queue's publishers are counted.
+            if (why := self._clients.why_uncounted) and (self._clients.uncounted or not record.counter):
+                raise _UnknownError(why)
+            if not record.counter and silence.has_grown(self._session, watch.queue, watch.limit):
+                raise _UnknownError("it has received messages that the broker did not count as published")
             message = f"nothing published for {format_age(quiet)}, above {format_age(watch.limit)}"
             return _Judgement(State.CRITICAL, message, round(quiet))
         if record.published_after is None:

@@ -22,6 +22,7 @@ _UNACKNOWLEDGED = "queue_messages_unacked"
 _POLLS = [f"{by}_{kind}_total" for by in ("queue", "channel") for kind in ("get", "get_ack", "get_empty")]
 _POLL_SPAN = "3m"
 """It must hold two scrapes, which by default are a minute apart."""
+_RECEIVED = "rabbitmq_global_messages_received_total"
 _ALARMS = {
     "memory": "rabbitmq_alarms_memory_used_watermark",
     "disk": "rabbitmq_alarms_free_disk_space_watermark",
@@ -58,9 +59,10 @@ def prometheus_rules(
                 )
                 continue
             selector = _selector({**labels, "vhost": vhost.name, "queue": watch.counted_queue})
-            rules.append(
-                (_silence_rule if watch.alert == "max_silence" else _threshold_rule)(watch, prefix, selector)
-            )
+            if watch.alert == "max_silence":
+                rules += _silence_rules(watch, prefix, selector, labels)
+            else:
+                rules.append(_threshold_rule(watch, prefix, selector))
             counted[selector] = _missing_rule(prefix + _READY + selector, _QUEUE)
             # Each family of detailed series is scraped only if it is asked for.
             if detailed and watch.alert == "min_consumers":
@@ -74,12 +76,16 @@ def _why_inexpressible(watch: Watch, version: Version) -> str | None:
     if watch.alert == "max_error_age":
         return "no metric gives the time at which a message was parked."
     if watch.alert == "max_silence" and version < Since.PUBLISH_METRIC_PER_QUEUE:
-        return f"RabbitMQ {version} counts publishes only per channel, and forgets them when it closes."
+        return (
+            "a queue's publishes have no usable metric before RabbitMQ 4.0.3, "
+            f"so the files must name {Since.PUBLISH_METRIC_PER_QUEUE} or later."
+        )
     return None
 
 
-def _selector(labels: Mapping[str, str]) -> str:
+def _selector(labels: Mapping[str, str], *more: str) -> str:
     matchers = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items()]
+    matchers += more
     return f"{{{', '.join(matchers)}}}" if matchers else ""
 
 
@@ -108,13 +114,30 @@ def _threshold_rule(watch: Watch, prefix: str, selector: str) -> AlertRule:
     )
 
 
-def _silence_rule(watch: Watch, prefix: str, selector: str) -> AlertRule:
+def _silence_rules(watch: Watch, prefix: str, selector: str, labels: Mapping[str, str]) -> list[AlertRule]:
     span, counter = format_duration(round(watch.limit * 1000)), prefix + _PUBLISHED + selector
     # The counter does not exist until the first publish, which `increase` alone would therefore miss.
     published = f"increase({counter}[{span}]) > 0 or ({counter} unless {counter} offset {span})"
     existed = f"max by (vhost, queue) ({prefix}{_READY}{selector} offset {span})"
-    expression = f"{existed} unless on (vhost, queue) ({published})"
-    return _rule("RabbitMQQueueSilent", expression, f"Nothing was published to {_QUEUE} for {span}.")
+    quiet = f"({existed} unless on (vhost, queue) ({published}))"
+    # What other protocols publish is counted only for the whole broker.
+    others = _selector(labels, 'protocol!="amqp091"')
+    uncounted = f"(increase({_RECEIVED}{others}[{span}]) > 0)"
+    depth = prefix + _MESSAGES + selector
+    grown = f"({depth} > min_over_time({depth}[{span}]))"
+    return [
+        _rule(
+            "RabbitMQQueueSilent",
+            f"{quiet} unless on () {uncounted}",
+            f"Nothing was published to {_QUEUE} for {span}.",
+        ),
+        _rule(
+            "RabbitMQSilenceUnknown",
+            f"({quiet} and on () {uncounted}) unless on (vhost, queue) {grown}",
+            f"No publish to {_QUEUE} was counted for {span}, but protocols that are not counted are in use.",
+            "warning",
+        ),
+    ]
 
 
 def _missing_rule(series: str, subject: str) -> AlertRule:

@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +76,14 @@ def read_record(path: Path) -> SilenceRecord | None:
         )
     except (FileNotFoundError, ValueError, TypeError, KeyError):
         return None
+
+
+def has_grown(session: Session, queue: Key, seconds: float) -> bool:
+    """The only trace of a publisher that is not counted, and has left again."""
+    query = f"columns=messages_details&lengths_age={min(ceil(seconds), _HISTORY_SECONDS)}&lengths_incr=5"
+    row = session.client.get("queues", queue.vhost, queue.name, query=query)
+    samples = ((row or {}).get("messages_details") or {}).get("samples", ())
+    return any(newer["sample"] > older["sample"] for newer, older in pairwise(samples))
 
 
 def _read_counter(session: Session, queue: Key) -> PublishCounter:

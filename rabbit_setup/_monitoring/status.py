@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rabbit_setup._generated.ladder import wait_queues_among
 from rabbit_setup._management.client import in_parallel
-from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.clients import read_clients, uncounted_protocols
 from rabbit_setup._management.counts import VhostQueues, sum_if_known
 from rabbit_setup._management.reader import list_vhosts
 from rabbit_setup._management.session import Session
@@ -15,7 +15,7 @@ from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.links import Link
 from rabbit_setup._model.names import UNROUTABLE, LadderNames
 from rabbit_setup._model.resource import Key
-from rabbit_setup._model.text import quoted
+from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._monitoring.links import declared_links
 from rabbit_setup._monitoring.renames import RenameStatus, unfinished_renames
@@ -88,6 +88,17 @@ def read_status(sessions: Mapping[str, Session], declared: Declared) -> list[Vho
     return [replace(v, links=[link for link in links if link.key.vhost_key == v.key]) for v in vhosts]
 
 
+def _without_zero_rates(counts: Counts, protocols: Sequence[str]) -> Counts:
+    if not counts.has_counters:
+        return counts
+    return replace(
+        counts,
+        publish_rate=counts.publish_rate or None,
+        deliver_rate=counts.deliver_rate or None,
+        why_unknown=f"the broker does not count {listed(protocols)}",
+    )
+
+
 def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[Key]) -> VhostStatus:
     listing = VhostQueues(session, vhost.name, "display")
     # The broker's names, since a wait queue that the files have retired may still hold messages.
@@ -98,6 +109,8 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
     generated = [queue for name in ladders for queue in (LadderNames(name).error, *waits[name])]
     named = [key.name for key in declared.named_error_queues if key.vhost_key == vhost]
     counts = listing.count([*(key.name for key in queues), *generated, *named, UNROUTABLE])
+    if protocols := uncounted_protocols(session, vhost.name):
+        counts = {name: _without_zero_rates(own, protocols) for name, own in counts.items()}
     renames = unfinished_renames(session, vhost, listing)
     session.close_amqp(vhost.name)
 

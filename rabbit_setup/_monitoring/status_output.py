@@ -34,6 +34,8 @@ def clients_text(vhosts: Mapping[Key, VhostClients]) -> str:
             lines.append(text_table([_CLIENTS_HEADING, *rows], range(6, len(_CLIENTS_HEADING))))
             if not clients.has_counters:
                 lines.append("The broker counts no messages, so it does not show who publishes or polls.")
+            elif clients.uncounted:
+                lines.append("The broker does not show whether those with unknown rates publish.")
         if clients.blind_spot:
             lines.append(f"Not everyone is listed: {clients.blind_spot}.")
         sections.append("\n".join(lines if len(lines) > 1 else [*lines, "Nobody is connected."]))
@@ -43,7 +45,9 @@ def clients_text(vhosts: Mapping[Key, VhostClients]) -> str:
 def _client_rows(clients: VhostClients) -> Iterator[list[str]]:
     def row(role: str, client: Client, queue: str = "-", numbers: Sequence[str] = ("-", "-")) -> list[str]:
         rates = (_number(rate, ",.1f") for rate in astuple(clients.rates.get(client, Rates())))
-        who = [client.user, client.name or "-", client.address, client.library or "-"]
+        protocol = None if "0-9" in (client.protocol or "") else client.protocol
+        library = ", ".join(filter(None, [client.library, protocol]))
+        who = [client.user, client.name or "-", client.address, library or "-"]
         return [role, queue, *who, *numbers, *rates]
 
     for queue, consumer in clients.subscriptions:
@@ -51,6 +55,8 @@ def _client_rows(clients: VhostClients) -> Iterator[list[str]]:
         if consumer.has_global_prefetch and not consumer.prefetch:
             prefetch = "global"
         numbers = [prefetch, _number(consumer.unacknowledged)] if consumer.acknowledges else ["no acks", "-"]
+        if consumer.prefetch is None:
+            numbers = ["credit", _UNKNOWN]
         yield row("consumes", consumer.client, queue, numbers)
     for poller in clients.pollers:
         numbers = ["-", _number(poller.unacknowledged)] if poller.acknowledges else ["no acks", "-"]
@@ -91,7 +97,7 @@ def _taker_json(taker: Consumer | Poller, clients: VhostClients) -> dict[str, ob
 
 
 def _client_json(client: Client, clients: VhostClients) -> dict[str, object]:
-    who = {name: getattr(client, name) for name in ("user", "name", "address", "library")}
+    who = {name: getattr(client, name) for name in ("user", "name", "address", "library", "protocol")}
     return who | asdict(clients.rates.get(client, Rates()))
 
 

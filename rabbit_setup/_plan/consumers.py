@@ -36,7 +36,7 @@ def objection(step: Step, attached: Sequence[Consumer]) -> str | None:
 
 
 def notes(step: Step, attached: Sequence[Consumer], version: Version) -> Iterator[str]:
-    unlimited = [consumer.client for consumer in attached if consumer.acknowledges and not consumer.prefetch]
+    unlimited = [consumer.client for consumer in attached if consumer.acknowledges and consumer.prefetch == 0]
     if why := objection(step, attached):
         yield why
     elif unlimited and becomes_quorum(step) and version >= Since.NO_GLOBAL_PREFETCH_IN_LISTS:

@@ -239,7 +239,7 @@ class _Assessment:
         """The broker counts no publishes, or not those of some clients."""
         by_name = self._applications.by_name.get(queue.vhost)
         return bool(
-            by_name and (not by_name.has_counters or self._applications.in_vhost(queue).of_other_protocols)
+            by_name and (not by_name.has_counters or self._applications.in_vhost(queue).why_uncounted)
         )
 
     def _matters_if_empty(self, source: Key, target: Key) -> bool:

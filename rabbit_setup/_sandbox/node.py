@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,9 +59,9 @@ class Node:
     def _file(self, name: str) -> Path:
         return Path(self.folder, name)
 
-    def configure(self, extra: str) -> None:
+    def configure(self, extra: str, plugins: Sequence[str] = ()) -> None:
         Path(self.folder).mkdir(parents=True)
-        self._file("enabled_plugins").write_text(f"[{','.join(_PLUGINS)}].\n")
+        self._file("enabled_plugins").write_text(f"[{','.join([*_PLUGINS, *plugins])}].\n")
         self._file("rabbitmq.conf").write_text(
             f"listeners.tcp.1 = {HOST}:{self.amqp_port}\n"
             f"management.tcp.ip = {HOST}\n"

@@ -6,7 +6,7 @@ import random
 import secrets
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -52,6 +52,7 @@ class Sandbox:
         nodes: int | None = None,
         server: Path | None = None,
         config: str = "",
+        plugins: Sequence[str] = (),
         say: Callable[[str], None] = lambda _: None,
     ) -> list[Node]:
         """Start whatever is not running, and wait until it answers. `config` adds to rabbitmq.conf."""
@@ -59,7 +60,7 @@ class Sandbox:
             members = self.nodes()
             is_new = not members
             if is_new:
-                members = self._create(find_server(version, server, say), nodes or 1, config)
+                members = self._create(find_server(version, server, say), nodes or 1, config, plugins)
             if not all(node.is_running() for node in members):
                 say("Starting RabbitMQ")
             try:
@@ -79,7 +80,9 @@ class Sandbox:
             self._remove()
             return existed
 
-    def _create(self, server_and_path: list[Path], count: int, config: str) -> list[Node]:
+    def _create(
+        self, server_and_path: list[Path], count: int, config: str, plugins: Sequence[str]
+    ) -> list[Node]:
         server, *search_path = map(str, server_and_path)
         shutil.rmtree(self._folder, ignore_errors=True)
         ports = free_ports()
@@ -101,7 +104,7 @@ class Sandbox:
         ]
         for number, node in enumerate(members, 1):
             # A node that knew of later ones would wait a long time for them before it boots.
-            node.configure("\n".join([*_cluster_settings(members[:number]), config]))
+            node.configure("\n".join([*_cluster_settings(members[:number]), config]), plugins)
         self._state.write_text(json.dumps({"format": _STATE_FORMAT, "nodes": list(map(asdict, members))}))
         return members
 

@@ -5,6 +5,7 @@ import pytest
 from rabbit_setup._audit.activity import Activity, Drops, FeatureFlag, Traffic
 from rabbit_setup._audit.output import audit_markdown, audit_text
 from rabbit_setup._audit.report import report
+from rabbit_setup._management.clients import clients_from
 from rabbit_setup._model.clients import Client, Consumer, VhostClients
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
 from rabbit_setup._model.counts import Counts
@@ -126,3 +127,31 @@ def test_a_backlog_that_only_a_name_excuses_is_not_checked():
     assert [result.objects[0].name for result in of_rule(audit, "no-consumer")] == ["spark-jobs", "work"]
     (gap,) = (gap for gap in audit.unchecked if "unread" in gap)
     assert [name for name in queues if f'"{name}"' in gap] == ["parking-tickets", "work_skipped"]
+
+
+@pytest.mark.parametrize(("target", "severities"), [("4.0", []), ("4.1", ["error"])])
+def test_a_small_frame_max(target, severities):
+    rows = [
+        {"name": name, "peer_host": name, "protocol": protocol, "frame_max": size}
+        for name, protocol, size in [
+            ("old", "AMQP 0-9-1", 4096),
+            ("enough", "AMQP 0-9-1", 8192),
+            ("unlimited", "AMQP 0-9-1", 0),
+            ("link", "AMQP 1-0", 512),
+        ]
+    ]
+    audit = audited("3.13", target, clients={VHOST: clients_from(rows, [], [])})
+    assert [result.severity for result in of_rule(audit, "small-frame-max")] == severities
+
+
+@pytest.mark.parametrize(("target", "severity"), [("4.2", "warning"), ("4.3", "error")])
+def test_the_brokers_list_of_deprecated_features(target, severity):
+    audit = audited("4.1", target, deprecated_in_use=["ram_node_type", "transient_nonexcl_queues"])
+    (found,) = of_rule(audit, "deprecated-feature")
+    assert (found.severity, "ram_node_type" in found.evidence) == (severity, True)
+
+
+def test_only_the_breaking_changes_on_the_way_are_listed():
+    assert "message may have 16 MiB" in str(audited("3.13", "4.0").unchecked)
+    listed = {gap[:12] for gap in audited("4.0", "4.2").unchecked if gap.startswith("RabbitMQ")}
+    assert listed == {"RabbitMQ 4.1", "RabbitMQ 4.2"}

@@ -102,7 +102,9 @@ def test_every_metric_is_one_that_the_broker_exposes(each_broker, make_project):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         address = f"http://127.0.0.1:{each_broker.node.prometheus_port}/metrics"
         text = b"".join(opener.open(address + path).read() for path in ("", "/per-object")).decode()
-        return set(re.findall(rf'^(\w+)(?: |{{.*vhost="{project.vhost}",.*queue=)', text, re.MULTILINE))
+        return set(
+            re.findall(rf'^(\w+)(?: |{{protocol=|{{.*vhost="{project.vhost}",.*queue=)', text, re.MULTILINE)
+        )
 
     assert len(used) >= 5
     if each_broker.version < (4, 0):
@@ -115,7 +117,7 @@ def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_
     project = make_project(broker, ALERTS)
     project.send("", [(ODD_NAME, b"", None)])
     used = set(re.findall(r"rabbitmq_\w+", command("generate", "prometheus", "--detailed").out))
-    of_queues = {name for name in used if not name.startswith("rabbitmq_alarms_")}
+    of_queues = {name for name in used if not name.startswith(("rabbitmq_alarms_", "rabbitmq_global_"))}
 
     def exposed():
         families = "family=queue_coarse_metrics&family=queue_consumer_count&family=queue_exchange_metrics"
