@@ -98,6 +98,8 @@ def test_what_the_broker_hides_is_not_checked():
         "Alarms:",
         "Feature",
         "Global",
+        "Deprecated",
+        *["RabbitMQ"] * 4,
         "What",
     ]
     assert not of_rule(audit, "unused-queue")

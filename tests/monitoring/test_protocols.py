@@ -1,13 +1,16 @@
 """One vhost that AMQP 1.0, MQTT, STOMP and stream clients use, looked at by every command."""
 
+import json
 import time
 
 import pika
 import pytest
+import yaml
 from proton import Message
 
+from tests.monitoring.test_generate import prometheus
 from tests.support.brokers import eventually
-from tests.support.project import Project
+from tests.support.project import Project, command
 from tests.support.protocols import Clients, start_with_plugins
 
 CLASSIC = {"type": "classic"}
@@ -28,7 +31,9 @@ def plugin_broker(start_broker):
 @pytest.fixture(scope="module")
 def busy(plugin_broker, tmp_path_factory):
     broker, vhost = plugin_broker, f"protocols{time.time_ns()}"
-    project = Project(tmp_path_factory.mktemp("protocols"), broker, vhost).write(owns="all", queues=QUEUES).set_up()
+    project = (
+        Project(tmp_path_factory.mktemp("protocols"), broker, vhost).write(owns="all", queues=QUEUES).set_up()
+    )
     with Clients(broker, vhost) as offline:
         offline.mqtt("asleep", "readings/#")
     with Clients(broker, vhost) as clients:
@@ -130,3 +135,28 @@ def test_a_renamed_queue_stays_while_uncounted_publishers_are_connected(busy, tm
     finally:
         for name in ("old", "new"):
             busy.broker.delete("queues", busy.vhost, name)
+
+
+def test_prometheus_does_not_call_a_queue_silent_while_mqtt_publishes(busy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variant(busy, tmp_path, {"idle": {"alerts": {"max_silence": "6s"}}})
+    rules = yaml.safe_load(command("generate", "prometheus").out)
+    with Clients(busy.broker, busy.vhost) as clients, prometheus(rules, busy.broker) as firing:
+        device = clients.mqtt("talker")
+
+        def about_silence():
+            device.publish("elsewhere", b"")
+            return {name for name in firing() if "Silen" in name}
+
+        assert eventually(about_silence, interval=0.5) == {"RabbitMQSilenceUnknown"}
+
+
+def test_a_queue_that_grew_after_its_publisher_left_is_not_silent(plugin_broker, make_project, tmp_path):
+    project = make_project(plugin_broker, "queues: {q: {type: classic, alerts: {max_silence: 10m}}}")
+    eventually(lambda: project.run("check").code == 3 and list(tmp_path.rglob("silence/*.json")))
+    (record,) = tmp_path.rglob("silence/*.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"silent_since": 0}))
+    assert project.run("check").code == 2
+    with Clients(plugin_broker, project.vhost) as clients:
+        clients.amqp_1_0().create_sender("/queues/q").send(Message(body="x"))
+    eventually(lambda: "did not count as published" in project.run("check").out, timeout=30, interval=1)
