@@ -97,6 +97,7 @@ def test_clients_with_and_without_files(each_broker, make_project, vhost):
         "user": "guest",
         "name": "packer",
         "library": f"Pika Python Client Library {pika.__version__}",
+        "protocol": "AMQP 0-9-1",
         "prefetch": 2,
         "acknowledges": True,
         "unacknowledged": 2,
