@@ -10,6 +10,7 @@ from rabbit_setup._apply.hash_bindings import refill_slot
 from rabbit_setup._apply.readback import discrepancies
 from rabbit_setup._apply.removal import remove_queues
 from rabbit_setup._kinds import KINDS, subject_of
+from rabbit_setup._kinds.binding import has_void_value
 from rabbit_setup._management.failures import (
     LoginError,
     NotAllowedError,
@@ -137,6 +138,9 @@ class Executor:
                 self._replacer.replace(step)
         elif step.after is None:
             self._remove(step.resource)
+        elif has_void_value(step.after):
+            with self._journal.writing(RejectedError, NotFoundError):
+                create(self._session, [step.after])
         else:
             for request in KINDS[step.key.kind].write(self._replacer.interim_resource(step), step.before):
                 with self._journal.writing(RejectedError, NotFoundError, LoginError):
@@ -148,7 +152,7 @@ class Executor:
 
     def _refill_slot(self, step: PlannedStep) -> None:
         with self._journal.writing():
-            refill_slot(self._client, step.resource, self._transition)
+            refill_slot(self._session, step.resource, self._transition)
 
     def _delete(self, deleting: list[Stage[PlannedStep]]) -> bool:
         # Replacements have made bindings anew since the last look, and a binding is deleted by its live key.
@@ -173,7 +177,7 @@ class Executor:
             # An auto-delete exchange goes with its last binding, although nobody asked for that.
             unbound = [live[key] for key in doomed if key in self._journal.done and key in live]
             vanished = Dependents(live, self._transition.version).vanishing(unbound)
-            create(self._client, [resource for resource in vanished if resource.key not in doomed])
+            create(self._session, [resource for resource in vanished if resource.key not in doomed])
         return True
 
     def _check_is_empty(self, vhost: Key) -> None:

@@ -26,6 +26,7 @@ _TABLES: dict[str, Mapping[str, str]] = {
     "parameter": PARAMETER_TYPES,
     "global_parameter": {},
     "table": {},
+    "binding_arguments": {},
 }
 _PARAMETERS = ("parameter", "global_parameter")
 _FAULTY = object()
@@ -63,7 +64,10 @@ class ValueReader:
                 raise _wrong_form(key, node, shape)
             # A global parameter's name can mark its value as secret. A shovel's name cannot.
             place = key if how == "global_parameter" else ""
-            return self._free(node, _TABLES[how], place, span, how in _PARAMETERS)
+            table = self._free(node, _TABLES[how], place, span, how in _PARAMETERS)
+            if how == "binding_arguments" and isinstance(node, LocatedMap):
+                self._keep_voids(node, table)
+            return table
         if type(node) is Scalar and how:
             value = self._scalar(node, how)
             if "x-one-or-list" not in shape:
@@ -76,6 +80,15 @@ class ValueReader:
         if type(node) is LocatedList and "items" in shape:
             return self._list(node, lambda item, at: self._item(item, shape["items"], key, at))
         raise _wrong_form(key, node, shape)
+
+    def _keep_voids(self, node: LocatedMap, table: LocatedMap) -> None:
+        """In a binding, null asks for a header with any value."""
+        for written, child in node.items():
+            if isinstance(child, Scalar) and child.is_null and written != "x-match":
+                span = node.spans[written]
+                name = self._name(written, span)
+                if name is not _FAULTY and self._guarded(span, _null, child, "routing_key", name) is None:
+                    table.put(name, None, span)
 
     def _scalar(self, node: Scalar, how: str) -> Any:
         if how in self._secret_readers:

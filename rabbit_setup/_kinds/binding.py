@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rabbit_setup._kinds.base import Definitions, Kind, Request, Row
+from rabbit_setup._kinds.binding_hash import with_voids
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH, JMS_TOPIC
 from rabbit_setup._model.resource import Attributes, Key, Origin, Resource, canonical, join_name, split_name
 from rabbit_setup._model.text import quoted
@@ -46,9 +47,9 @@ def redirected(binding: Resource, destination: Key) -> Resource:
     return make_binding(binding["source"], destination, binding["routing_key"], binding["arguments"])
 
 
-def has_void_value(binding: Resource) -> bool:
-    """The management API lists one as null or as this word, and can write neither."""
-    return any(value in (None, "undefined") for value in binding["arguments"].values())
+def has_void_value(resource: Resource) -> bool:
+    """Whether it is a binding that asks only for a header's presence. The management API cannot write one."""
+    return resource.key.kind == "binding" and None in resource["arguments"].values()
 
 
 def slot_of(binding: Resource, exchange_type: str | None) -> tuple[Key, Key, str] | None:
@@ -78,9 +79,9 @@ class BindingKind(Kind):
         destination = Key(connection, row["destination_type"], row["vhost"], row["destination"])
         # An integer bound over AMQP and over HTTP makes two bindings that read alike; the reader joins them.
         facts = {"properties_keys": [row.get("properties_key")]}
-        return make_binding(
-            row["source"], destination, str(row["routing_key"]), row["arguments"], None, facts
-        )
+        arguments = with_voids(row["arguments"] or {}, row.get("properties_key"))
+        routing_key = "" if row["routing_key"] is None else str(row["routing_key"])
+        return make_binding(row["source"], destination, routing_key, arguments, None, facts)
 
     def path_between(self, binding: Resource) -> tuple[str, ...]:
         letter = binding["destination_type"][0]

@@ -84,7 +84,7 @@ class Firehose:
             # traces.
             picker = plain_exchange(names.catch, "headers", alternate=names.catch.name)
             by_key = make_binding(names.catch.name, names.caught, "", {"routing_keys": [queue.name]})
-            create(self._session.client, [picker, by_key])
+            create(self._session, [picker, by_key])
         with self._session.lock(self._record):
             self._holders.add(queue)
             if self._checked_at is None or clock.now() - self._checked_at > _RECHECK_SECONDS:
@@ -123,7 +123,7 @@ class Firehose:
                 return
             arguments = {_ARGUMENT: canonical({"format": _FORMAT, "untraced": untraced})}
             record = EXCHANGE.from_file({"type": "fanout", "arguments": arguments})
-            create(self._session.client, [Resource(self._record, record)])
+            create(self._session, [Resource(self._record, record)])
         for door in next(nodes.doors()):
             self._set(door, is_on=True)
 

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 from rabbit_setup._generated.holding import stored_bindings
 from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import has_void_value
 from rabbit_setup._management.client import ApiClient
+from rabbit_setup._management.failures import NotFoundError, RejectedError
+from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.plan import Progress
 from rabbit_setup._model.resource import Key, Resource
@@ -60,12 +63,35 @@ class Journal:
         self.written.set()
 
 
-def create(client: ApiClient, resources: Iterable[Resource]) -> None:
+def create(session: Session, resources: Iterable[Resource]) -> None:
     """Write objects in the order of their kinds."""
     levels = list(KINDS)
     for resource in sorted(resources, key=lambda resource: levels.index(resource.key.kind)):
+        if has_void_value(resource):
+            _bind_over_amqp(session, resource)
+            continue
         for request in KINDS[resource.key.kind].write(resource, None):
-            client.send(request)
+            session.client.send(request)
+
+
+def _bind_over_amqp(session: Session, binding: Resource) -> None:
+    """It fails as a request to the management API would."""
+    from rabbit_setup._amqp.channel import Channel
+    from rabbit_setup._amqp.errors import DeniedError, NoSuchObjectError
+
+    kind, source, destination = binding["destination_type"], binding["source"], binding["destination"]
+    ends = (
+        {"exchange": source, "queue": destination}
+        if kind == "queue"
+        else {"source": source, "destination": destination}
+    )
+    try:
+        with Channel(session.amqp(binding.key.vhost)) as channel:
+            channel.call(
+                f"{kind}_bind", **ends, routing_key=binding["routing_key"], arguments=binding["arguments"]
+            )
+    except DeniedError as error:
+        raise (NotFoundError if isinstance(error, NoSuchObjectError) else RejectedError)(str(error)) from None
 
 
 def delete(client: ApiClient, resources: Iterable[Resource]) -> None:

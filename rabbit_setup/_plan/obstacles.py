@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.binding import has_void_value, source_of
+from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, CONSISTENT_HASH, LOCAL_RANDOM
 from rabbit_setup._kinds.providers import is_protected, is_providers
 from rabbit_setup._kinds.vhost import PROTECTED
@@ -185,8 +185,6 @@ def _unfit_bindings(transition: Transition, moved: Collection[Key]) -> Iterator[
 
 def _binding_fault(binding: Resource, new_type: str | None) -> str | None:
     arguments = binding["arguments"]
-    if has_void_value(binding):
-        return "it matches on a header's mere presence, which the management API cannot write"
     if new_type == CONSISTENT_HASH and not binding["routing_key"].isdecimal():
         return "the new type takes only a number as the key"
     if new_type == "headers" and arguments.get("x-match", "all") not in (

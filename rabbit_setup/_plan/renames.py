@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._generated.ladder import recognise
-from rabbit_setup._kinds.binding import destination_of, has_void_value, redirected, slot_of, source_of
+from rabbit_setup._kinds.binding import destination_of, redirected, slot_of, source_of
 from rabbit_setup._kinds.permission import PERMISSION
 from rabbit_setup._kinds.queue import QUEUE, STREAM
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
@@ -169,15 +169,6 @@ def _fault(step: PlannedStep, old: Resource, snapshot: Snapshot) -> tuple[str, s
         return "one of the two is to be replaced", "Apply that first, without renamed_from."
     if old.attributes.get("type") == STREAM or old["auto_delete"] or QUEUE.is_brokers_own(old):
         return "its messages cannot be taken out", "Remove renamed_from, and let its consumers empty it."
-    if any(
-        has_void_value(r)
-        for r in snapshot.resources.values()
-        if r.key.kind == "binding" and destination_of(r) == old.key
-    ):
-        fault = (
-            "one of its bindings matches on a header's mere presence, which the management API cannot write"
-        )
-        return fault, "Remove that binding first."
     if step.counts and step.counts.no_amqp:
         return f"there is no AMQP access ({step.counts.no_amqp})", "Give the right --amqp-url."
     return None

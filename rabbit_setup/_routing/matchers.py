@@ -85,7 +85,8 @@ class HeadersMatcher:
 
     def matching(self, message: RoutedMessage) -> Iterator[Resource]:
         yield from self._unconditional
-        pairs = _pairs(message.headers.items())
+        # A binding with a void value asks only that the header is there.
+        pairs = _pairs([*message.headers.items(), *((name, None) for name in message.headers)])
         for pair in pairs:
             yield from (
                 binding for binding, needed in self._by_header.get(pair, ()) if needed.issubset(pairs)

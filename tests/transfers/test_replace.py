@@ -459,14 +459,6 @@ def test_the_holding_queues_must_fit_the_vhosts_limit(project):
     assert "needs 6 at once" in project.write(queues={"q": {"type": "quorum"}}).refused(*MOVE)
 
 
-def test_a_binding_that_http_cannot_write_stops_a_replacement(project):
-    with_queue(project).apply()
-    with project.broker.channel(project.vhost) as channel:
-        channel.queue_bind("q", "amq.headers", "", arguments={"tenant": None})
-
-    assert "mere presence" in with_queue(project, type="quorum").refused(*MOVE)
-
-
 def test_bindings_that_do_not_fit_an_exchanges_new_type_must_be_pruned(project):
     def write(exchange_type, key):
         queues = {"q": {"bindings": [{"exchange": "x", "routing_key": key}]}}

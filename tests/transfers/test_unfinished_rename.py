@@ -72,23 +72,6 @@ def test_one_whose_binding_fails_is_not_recorded_as_done(project):
     assert (record["done"], [change["name"] for change in record["failed"]]) == ([], ["b"])
 
 
-def test_a_binding_that_http_cannot_write_is_never_rewritten(project, bodies):
-    def bind(verb):
-        with project.broker.channel(project.vhost) as channel:
-            getattr(channel, verb)("a", "amq.headers", "", arguments={"x-match": "all", "tenant": None})
-
-    bind("queue_bind")
-    assert "mere presence" in write(project, "b", renamed_from="a").refused(*MOVE)
-    bind("queue_unbind")
-    project.apply(*MOVE)
-
-    bind("queue_bind")
-    for body in (b"before", b"after"):
-        project.publish("amq.headers", "", [body], headers={"tenant": "t7"})
-        project.apply()
-    assert project.bodies("b") == [*bodies, b"before", b"after"]
-
-
 @pytest.mark.usefixtures("bodies")
 def test_it_takes_the_lock_of_a_replacement(project):
     with project.broker.channel(project.vhost) as channel:

@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from rabbit_setup._generated.ladder import recognise
-from rabbit_setup._kinds.binding import has_void_value
 from rabbit_setup._management.counts import count_queues
 from rabbit_setup._management.journal import Journal, create
 from rabbit_setup._management.session import Session
@@ -44,8 +43,6 @@ class Handover:
         self._pairs = pairs_between(view, old, view, self.rename.new)
         ladders = recognise(view.resources)
         own = [b for b in view.bindings_to(old) if b.key not in ladders and not b.facts.get("internal")]
-        # The management API cannot write a void value, so such a binding keeps feeding the old queue.
-        own = [binding for binding in own if not has_void_value(binding)]
         is_replaced = old in view.snapshot.replacements
         self._moving = [] if is_replaced else [b for b in own if self.transition.stays(b.key)]
         self._moved = 0
@@ -124,7 +121,7 @@ class Handover:
             if is_taken_over(step.resource, old, self.view):
                 self.postponed.add(step.key)
             else:
-                create(self.session.client, [step.resource])
+                create(self.session, [step.resource])
         self.journal.notes.append(
             f"{quoted(old.name)} keeps its bindings and its messages for now. {end.reason} "
             "Keep the old consumers running until then."

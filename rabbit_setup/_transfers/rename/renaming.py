@@ -46,7 +46,7 @@ class Renaming:
         """Before the first write, so that any later run sees what was begun."""
         for old, new in self._at_once.items():
             with self._journal.writing():
-                mark_begun(self._session.client, self._plan.transition.snapshot, old, new)
+                mark_begun(self._session, self._plan.transition.snapshot, old, new)
 
     def carry_over(self, bindings: Sequence[Step], wait: float) -> bool:
         """`bindings` are the plan's new ones for the new queues."""
@@ -82,13 +82,13 @@ class Renaming:
             self.locks.take([old, new])
             with self._journal.writing():
                 if handover.is_planned:
-                    mark_begun(self._session.client, snapshot, old, new)
+                    mark_begun(self._session, snapshot, old, new)
                 handover.run()
         self.postponed |= handover.postponed
         if handover.was_old_queue_in_use:
             self._is_in_use.add(old)
         if old in snapshot.resources and (handover.is_planned or snapshot.renamed.get(old) != new):
-            mark_made(self._session.client, snapshot, old, new)
+            mark_made(self._session, snapshot, old, new)
         for step in [self._steps[old], *handover.bindings] if handover.is_planned else ():
             if step.key not in self.postponed:
                 self._journal.succeed(step.key)

@@ -33,7 +33,7 @@ def retire(session: Session, rename: Rename, view: BrokerView, journal: Journal,
         return
     for user in dict.fromkeys(user for user, *_ in rename.rights):
         row = session.client.get(*PERMISSION.path(old.sibling(PERMISSION.name, user)))
-        create(session.client, [without_old_rights(PERMISSION.from_wire(old.connection, row), rename)])
+        create(session, [without_old_rights(PERMISSION.from_wire(old.connection, row), rename)])
 
 
 class RetireWorld:

@@ -43,10 +43,10 @@ class RenameWorld(PairWorld):
                 twin, exchange_type = redirected(binding, new), self._view.type_of(source_of(binding))
                 slot, own = slot_of(twin, exchange_type), (*self._view.bindings_to(new), *self._declared)
                 rivals = [other for other in own if slot and slot_of(other, exchange_type) == slot]
-                create(client, rivals or [twin])
+                create(self._new, rivals or [twin])
                 delete(client, [binding])
                 declared = [other for other in declared if other != twin]
-            create(client, declared)
+            create(self._new, declared)
         except (RejectedError, NotFoundError) as error:
             raise RefusalError(str(error)) from None
         self.has_bound = True

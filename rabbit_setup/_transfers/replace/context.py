@@ -54,7 +54,7 @@ class ReplaceContext:
 
     def create(self, resources: Iterable[Resource], *, declares: bool = False) -> None:
         with self.turn(declares=declares):
-            create(self.session.client, resources)
+            create(self.session, resources)
 
     def delete(self, resources: Iterable[Resource], *, declares: bool = False) -> None:
         with self.turn(declares=declares):

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable
 
 from rabbit_setup._generated.holding import Holding, marker_arguments
 from rabbit_setup._kinds import is_current
-from rabbit_setup._kinds.binding import destination_of, redirected
+from rabbit_setup._kinds.binding import destination_of, has_void_value, redirected
 from rabbit_setup._kinds.exchange import EXCHANGE
-from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.deleting import delete_queue
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.journal import RolledBackError, create, delete
@@ -28,6 +27,13 @@ def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop:
     was = earlier.was if earlier else live
     wanted = Resource(step.key, {**was.attributes, **step.resource.attributes})
     along = _taken_along(step.key, snapshot)
+    if any(map(has_void_value, along)):
+        try:
+            session.amqp(step.key.vhost)
+        except BrokerError as error:
+            raise RolledBackError(
+                f"Only AMQP can restore its binding on a header's presence. {error}"
+            ) from None
     # What the delete takes along is first written down on the broker, where the next run can find it.
     arguments = marker_arguments(Marker(was, tuple(along)))
     record = Resource(
@@ -35,9 +41,9 @@ def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop:
     )
     if not live.is_absent and not is_current(wanted, live):
         # A record cannot be edited, so an earlier one makes way, once all that it lists is back.
-        if earlier and not _restore(client, along, snapshot):
+        if earlier and not _restore(session, along, snapshot):
             delete(client, [record])
-        create(client, [record])
+        create(session, [record])
         try:
             if step.key.kind == "queue":
                 delete_queue(session, live, may_lose=True, may_drop=may_drop)
@@ -47,13 +53,13 @@ def recreate(session: Session, step: Step, doomed: Collection[Key], *, may_drop:
             delete(client, [record])
             raise
     try:
-        create(client, [wanted])
+        create(session, [wanted])
     except RejectedError as error:
-        create(client, [was])
-        if not _restore(client, along, snapshot):
+        create(session, [was])
+        if not _restore(session, along, snapshot):
             delete(client, [record])
         raise BrokerError(f"{error} It is declared as it was, with its bindings.") from None
-    if refused := _restore(client, (r for r in along if r.key not in doomed), snapshot):
+    if refused := _restore(session, (r for r in along if r.key not in doomed), snapshot):
         raise BrokerError(f"It could not get back {listed(refused, 3)}. Prune those, or undo the change.")
     delete(client, [record])
 
@@ -71,12 +77,12 @@ def _taken_along(subject: Key, snapshot: Snapshot) -> list[Resource]:
     return list({r.key: r for r in found if r.key != subject and not r.facts.get("internal")}.values())
 
 
-def _restore(client: ApiClient, resources: Iterable[Resource], snapshot: Snapshot) -> list[str]:
+def _restore(session: Session, resources: Iterable[Resource], snapshot: Snapshot) -> list[str]:
     """Returns those that the broker refused."""
     refused = []
     for resource in sorted(resources, key=lambda resource: resource.key.kind != "exchange"):
         try:
-            create(client, [_for_now(resource, snapshot)])
+            create(session, [_for_now(resource, snapshot)])
         except RejectedError as error:
             refused.append(f"{resource.key.address()} ({error})")
         except NotFoundError:

@@ -89,7 +89,7 @@ class Replacer:
             )
             if binding.key.kind == "binding" and not has_full_access:
                 try:
-                    create(self._session.client, stored_bindings(binding))
+                    create(self._session, stored_bindings(binding))
                 except RejectedError as error:
                     raise RolledBackError(
                         f"A replacement could not restore {binding.key.address()}. {error}"
@@ -130,7 +130,7 @@ class Replacer:
         self.release()
         for key, (_, queues) in self._interim.items():
             if key in journal.done and all(queue in journal.done for queue in queues):
-                create(self._session.client, [self._transition.by_key[key].resource])
+                create(self._session, [self._transition.by_key[key].resource])
             elif key in journal.done:
                 journal.fail(key, "The keys that only a new queue can take wait for that queue.")
         in_parallel(self._remove_new_ladder, [swap for swap in self._swaps.values() if swap.is_rolled_back])
