@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.base import Request
+from rabbit_setup._kinds.binding import has_void_value
 from rabbit_setup._management.client import ApiClient
 from rabbit_setup._management.journal import Journal
 from rabbit_setup._model.errors import BrokerError
@@ -31,7 +32,7 @@ def import_creates(client: ApiClient, cluster: Cluster, steps: Sequence[Step], j
         return
     by_vhost: dict[str, list[Step]] = defaultdict(list)
     for step in steps:
-        if step.action == "create":
+        if step.action == "create" and not has_void_value(step.resource):
             by_vhost[step.key.vhost].append(step)
     plenty = [creates for creates in by_vhost.values() if len(creates) >= _WORTHWHILE]
     batches = [

@@ -30,6 +30,7 @@ _HAZARDS = {
     plan.MOVES_MESSAGES: "A queue is replaced or renamed. Its messages are kept, but some may arrive twice "
     "or out of order.",
     plan.LOSES_MESSAGES: "Messages may be lost, as when a queue that holds some is deleted.",
+    plan.ALTERS_MESSAGES: "Messages published over AMQP 1.0 or MQTT 5 lose some fields as they are moved.",
     plan.DROPS_CONSUMERS: "A queue is deleted that may have consumers.",
     plan.INTERRUPTS_CONSUMERS: "A queue is replaced under its consumers, which must subscribe again. "
     "Without this, they must leave first.",

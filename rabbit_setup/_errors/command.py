@@ -15,7 +15,7 @@ from rabbit_setup._management.options import BrokerOptions
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import counted
 from rabbit_setup._terminal.file_options import FileOptions
-from rabbit_setup._terminal.options import TextOrJson, Yes
+from rabbit_setup._terminal.options import MessageHazard, TextOrJson, Yes
 from rabbit_setup._terminal.output import EXIT_FAILED, EXIT_PARTLY_APPLIED, confirm, print_json, say
 
 if TYPE_CHECKING:
@@ -29,8 +29,13 @@ AnyQueue = Annotated[
     bool, typer.Option("--any-queue", help="Go ahead although nothing shows that --queue holds dead letters.")
 ]
 Allow = Annotated[
-    Literal["loses-messages"] | None,
-    typer.Option(help="Go ahead although a TTL, a limit or a low delivery limit could drop messages."),
+    list[MessageHazard] | None,
+    typer.Option(
+        help=(
+            "Go ahead although a TTL, a limit or a low delivery limit could drop messages, "
+            "or a copy alter them."
+        )
+    ),
 ]
 
 command = typer.Typer(
@@ -182,7 +187,7 @@ def replay(
     """
     from rabbit_setup._errors.settle import SettleRequest
 
-    request = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue, may_lose=bool(allow))
+    request = SettleRequest("replay", parked.selection(), limit, rate, to, any_queue, allowed=allow or ())
     asks = not yes and sys.stdin.isatty()
     if from_file:
         from rabbit_setup._errors.replay_file_command import replay_file
@@ -226,7 +231,7 @@ def discard(
         raise RabbitSetupError(
             "Nothing was discarded: there is no terminal to ask on. Add --yes, or --dry-run."
         )
-    request = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue, may_lose=bool(allow))
+    request = SettleRequest("discard", parked.selection(), limit, any_queue=any_queue, allowed=allow or ())
     with parked.sources(files, broker) as sources:
         outcomes = _settle(sources, request, dry_run, asks=not yes)
     return _report(outcomes, request, dry_run, output_format)

@@ -107,7 +107,7 @@ class ReplayCopier:
             return moved_copy(delivery, exchange, queue=queue, last_hop=True)
         if queue == self._source.work_queue:
             return replay_copy(delivery, queue)._replace(routing_key=message.routing_key)
-        if message.failure and not message.failure.address:
+        if message.failure and not (message.failure.address or message.failure.has_own_key):
             # Its key is the one that led to the error queue, and means nothing to its consumer.
             return fresh_copy(replace(delivery, exchange="", routing_key=queue), "", queue)
         exchange = "" if message.routing_key == queue else self._fanout_to(queue)

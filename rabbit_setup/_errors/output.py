@@ -117,6 +117,7 @@ def _outcome(outcome: QueueOutcome, verb: str) -> str:
             "--to names a queue for them."
         )
     lines += [f"Left {count:,}, since for each {why}." for why, count in outcome.obstacles.items()]
+    lines += [f"For {count:,} of them, {why}." for why, count in outcome.caveats.items()]
     if outcome.spared or outcome.may_spare:
         which = f"Left {outcome.spared:,}" if outcome.spared else "It leaves any"
         lines.append(f"{which} with no sign of having failed in another queue. --any-queue takes those too.")
@@ -139,4 +140,10 @@ def outcome_json(outcome: QueueOutcome) -> dict[str, object]:
         name: getattr(outcome, name)
         for name in ("total", "taken", "stranded", "spared", "redirected", "rotated")
     }
-    return {**_place(outcome.source), **counts, "partial": outcome.is_partial, "error": outcome.failure}
+    return {
+        **_place(outcome.source),
+        **counts,
+        "caveats": dict(outcome.caveats),
+        "partial": outcome.is_partial,
+        "error": outcome.failure,
+    }

@@ -4,10 +4,11 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from rabbit_setup._amqp.alterations import require_whole_copy
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._amqp.mover import Tally, Verdict, move
@@ -24,7 +25,9 @@ from rabbit_setup._errors.message_filter import MessageFilter
 from rabbit_setup._errors.parked import Parked, examine
 from rabbit_setup._errors.room import Rooms
 from rabbit_setup._errors.sources import ParkingQueue
+from rabbit_setup._management.alterations import why_copies_differ
 from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.plan import ALTERS_MESSAGES, LOSES_MESSAGES
 from rabbit_setup._model.resource import Key
 
 _log = logging.getLogger(__name__)
@@ -45,10 +48,15 @@ class SettleRequest:
     """The queue for every message, wherever it failed."""
     any_queue: bool = False
     """The user's word that all in the queue may go."""
-    may_lose: bool = False
+    allowed: Collection[str] = ()
+    """The names of hazards."""
     previewed: Mapping[Key, int] = field(default_factory=dict)
     """What each queue held when the user agreed. Messages that came since are left alone."""
     on_progress: Callable[[str, int, int], None] = lambda *_: None
+
+    @property
+    def may_lose(self) -> bool:
+        return LOSES_MESSAGES in self.allowed
 
     def needs_sign_of_failure(self, source: ParkingQueue) -> bool:
         """A queue that we did not generate may also hold work."""
@@ -67,6 +75,8 @@ class QueueOutcome:
     """Selected for a replay, but with no place to return to."""
     obstacles: Counter[str] = field(default_factory=Counter)
     """Those of `stranded` that could not be given new attempts, by reason."""
+    caveats: Counter[str] = field(default_factory=Counter)
+    """Those of `taken` that keep a count of attempts, by reason."""
     spared: int = 0
     """Selected for a discard, but with no sign of failure."""
     redirected: int = 0
@@ -92,6 +102,8 @@ class QueueOutcome:
         elif request.action == "replay" and not can_return(message, self.source):
             self.stranded += 1
             return False
+        if request.action == "replay" and message.failure and message.failure.caveat:
+            self.caveats[message.failure.caveat] += 1
         self.taken += 1
         return True
 
@@ -179,6 +191,11 @@ class _Sorter:
         self._awaited: Counter[int] | None = None
 
     def run(self) -> None:
+        source, request = self._source, self._request
+        makes_copies = request.action == "replay" or not (self._holds or self._takes_all)
+        is_guarded = makes_copies and ALTERS_MESSAGES not in request.allowed
+        if is_guarded and (why := why_copies_differ(source.session, source.key.vhost)):
+            raise BrokerError(f"{why}. To accept that for {source}, add --allow {ALTERS_MESSAGES}.")
         if not self._rate_in_passes:
             # The order survives only if all are held or all go round, so a pass ends at the last of them.
             self._pass(self._allowance if self._takes_all else self._total, self._allowance)
@@ -235,6 +252,10 @@ class _Sorter:
         self._awaited[fingerprint] -= 1
         return self._awaited[fingerprint] >= 0
 
+    def _require_whole_copy(self, delivery: Delivery) -> None:
+        if ALTERS_MESSAGES not in self._request.allowed:
+            require_whole_copy(self._connection, self._source.key.name, delivery)
+
     def _decide(self, delivery: Delivery) -> Outgoing | Verdict:
         is_in_reach = self._is_in_reach(delivery)
         message = examine(delivery, self._source)
@@ -246,10 +267,12 @@ class _Sorter:
         ):
             if self._request.action == "discard":
                 return Verdict.DISCARD
+            self._require_whole_copy(delivery)
             return self._copier.copy(redirected(message, self._source, self._request.to))
         if is_in_reach and self._rate_in_passes:
             self._kept[delivery.fingerprint()] += 1
         if self._holds:
             return Verdict.KEEP
+        self._require_whole_copy(delivery)
         self._outcome.rotated += 1
         return rotated_copy(message, self._source)

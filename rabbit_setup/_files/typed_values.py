@@ -25,7 +25,6 @@ _TABLES: dict[str, Mapping[str, str]] = {
     "policy_definition": POLICY_KEY_TYPES,
     "parameter": PARAMETER_TYPES,
     "global_parameter": {},
-    "table": {},
     "binding_arguments": {},
 }
 _PARAMETERS = ("parameter", "global_parameter")

@@ -26,6 +26,10 @@ class Failure(NamedTuple):
     """The exchange and the routing key with which the message had arrived."""
     obstacle: str | None = None
     """Why it cannot be given new attempts."""
+    caveat: str | None = None
+    """Why it gets fewer attempts than a new message."""
+    has_own_key: bool = False
+    """It was parked under the routing key with which it had arrived."""
 
 
 class FailureFormat(ABC):

@@ -1,14 +1,28 @@
 """MassTransit. The headers are those of its MessageHeaders."""
 
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from rabbit_setup._frameworks.base import Framework
+from rabbit_setup._frameworks.base import Failure, Framework
 from rabbit_setup._frameworks.failure_headers import FailureHeaders
 
+if TYPE_CHECKING:
+    from rabbit_setup._amqp.messages import Delivery
+
 _SUFFIXES = ("_error", "_skipped")
+_COUNT_IN_ENVELOPE = (
+    "MassTransit's count of redeliveries stays, since it is in the body; "
+    "another failure may park them at once"
+)
 
 
 class _MassTransitHeaders(FailureHeaders):
+    def read(self, message: "Delivery", parked_in: str) -> Failure | None:
+        """The envelope's headers outrank the message's own, whether it is JSON, BSON or XML."""
+        failure = super().read(message, parked_in)
+        caveat = _COUNT_IN_ENVELOPE if failure and b"MT-Redelivery-Count" in message.body else None
+        return failure and failure._replace(caveat=caveat, has_own_key=True)
+
     def parse_queue(self, value: str | None, parked_in: str) -> str | None:
         """From such as `rabbitmq://host/vhost/orders?bind=true`, or else from the error queue's name."""
         if value:

@@ -10,6 +10,6 @@ FRAMEWORK = Framework(
         traceback="rbs2-error-details",
         sent="rbs2-senttime",
         queue="rbs2-source-queue",
-        dropped="rbs2-error-details|rbs2-source-queue",
+        dropped="rbs2-(error-details|source-queue|delivery-count|defer-count)",
     ),
 )

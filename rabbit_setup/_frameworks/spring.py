@@ -13,6 +13,6 @@ FRAMEWORK = Framework(
         traceback="x-exception-stacktrace",
         exchange="x-original-exchange",
         routing_key="x-original-routingKey",
-        dropped="x-exception-(message|stacktrace)|x-original-(exchange|routingKey)",
+        dropped="x-exception-(message|stacktrace)|x-original-(exchange|routingKey)|retry-count",
     ),
 )

@@ -26,6 +26,7 @@ REVOKES_ACCESS = "revokes-access"
 MASS_DELETE = "mass-delete"
 BREAKS_REDECLARE = "breaks-redeclare"
 INTERRUPTS_CONSUMERS = "interrupts-consumers"
+ALTERS_MESSAGES = "alters-messages"
 HAZARDS = (
     MOVES_MESSAGES,
     LOSES_MESSAGES,
@@ -35,6 +36,11 @@ HAZARDS = (
     MASS_DELETE,
     BREAKS_REDECLARE,
     INTERRUPTS_CONSUMERS,
+    ALTERS_MESSAGES,
+)
+AMQP_1_LOSSES = (
+    "a copy loses its subject, to, group-sequence, reply-to-group-id, absolute-expiry-time and footer, "
+    "and a numeric id becomes text"
 )
 
 

@@ -42,6 +42,7 @@ class Since:
     """A declaration with no type gets `classic` even in a vhost with no default."""
     NO_GLOBAL_PREFETCH_IN_LISTS = Version(4, 0)
     COMMIT_FAILS_FOR_A_DELETED_QUEUE = Version(4, 0)
+    NATIVE_AMQP_1 = Version(4, 0)
     NO_MIRRORING = Version(4, 0)
 
     LEADER_HEALTH_CHECK = Version(4, 1)

@@ -6,6 +6,7 @@ from functools import partial
 
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds.queue import is_quorum
+from rabbit_setup._management.alterations import why_copies_differ
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.clients import (
     await_clients,
@@ -84,11 +85,13 @@ class BrokerFacts(Facts):
         swapping = list({step.key.vhost_key for step in replaced if step.key.kind == "queue"})
         reasons = in_parallel(lambda vhost: why_no_catch(session, vhost, snapshot), swapping)
         at_stake = [*declared_by_apps, *(step for step in replaced if step.key in consumed)]
+        moving = {s.key.vhost for s in transition.steps if s.renames} | {key.vhost for key in swapping}
         return Applications(
             clients,
             any(map(becomes_quorum, at_stake)) and has_relaxed_checks(session, snapshot),
             dict(zip(vhosts, by_name, strict=True)),
             {vhost.name: why for vhost, why in zip(swapping, reasons, strict=True)},
+            why_copies_differ={vhost: why_copies_differ(session, vhost) for vhost in moving},
         )
 
     def clients_of(self, user: str) -> list[Client] | None:

@@ -22,6 +22,8 @@ class Applications:
     """By vhost. Empty with no broker."""
     why_no_catch: Mapping[str, str | None] = field(default_factory=dict)
     """By vhost, where a queue is replaced."""
+    why_copies_differ: Mapping[str, str | None] = field(default_factory=dict)
+    """By vhost in which messages are moved."""
 
     def in_vhost(self, key: Key) -> VhostClients:
         return self.by_vhost.get(key.vhost, VhostClients())

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 from rabbit_setup._model.clients import named
 from rabbit_setup._model.counts import Counts
-from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, MOVES_MESSAGES, Hazard, Step
+from rabbit_setup._model.plan import (
+    ALTERS_MESSAGES,
+    INTERRUPTS_CONSUMERS,
+    LOSES_MESSAGES,
+    MOVES_MESSAGES,
+    Hazard,
+    Step,
+)
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.version import Since
@@ -84,6 +91,8 @@ class Move:
         if risk and (step.renames or must_delete_first(step)) and not held.is_proved_empty:
             subject = "the old queue" if step.renames else "it"
             yield Hazard(LOSES_MESSAGES, f"{subject} {risk}: it {held.in_words()}")
+        if reason := self.applications.why_copies_differ.get(step.key.vhost):
+            yield Hazard(ALTERS_MESSAGES, reason)
         yield from self._of_limits()
         if not step.renames:
             yield from self._of_consumers()

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.plan import ALTERS_MESSAGES, LOSES_MESSAGES
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.units import parse_duration
 
@@ -31,3 +33,10 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
     if not all(name and equals for name, equals, _ in split):
         raise UsageError(f"{flag} takes NAME=VALUE.")
     return {name: value for name, _, value in split}
+
+
+class MessageHazard(StrEnum):
+    """What `--allow` takes in a command that moves messages without a plan."""
+
+    LOSES = LOSES_MESSAGES
+    ALTERS = ALTERS_MESSAGES

@@ -54,9 +54,11 @@ FRAMEWORKS = {
     },
     "rebus": {
         "rbs2-source-queue": b"rebus",
+        "rbs2-delivery-count": "6",
+        "rbs2-defer-count": "2",
         "rbs2-error-details": "26.12.2026 10:00:00 +01:00: System.FormatException: no date\r\n   at A.B()",
     },
-    "spring": SPRING,
+    "spring": SPRING | {"retry-count": 3},
 }
 
 
@@ -88,9 +90,10 @@ def test_each_frameworks_message_goes_back_to_its_own_queue(each_broker, make_pr
     }
     result = project.cli("errors replay --queue error")
     assert (result.code, "Left 2 " in result.out) == (3, True)
+    keys = {"spring": "order.new", "masstransit": "error"}
     for name in FRAMEWORKS:
         ((method, properties, body),) = project.take(name)
-        assert (body.decode(), method.routing_key) == (name, "order.new" if name == "spring" else name)
+        assert (body.decode(), method.routing_key) == (name, keys.get(name, name))
         assert properties.headers == {**kept, "rabbit-setup-exchange": "events" if name == "spring" else ""}
     assert project.counts("bystander") == (0, 0)
 
@@ -102,6 +105,18 @@ def test_each_frameworks_message_goes_back_to_its_own_queue(each_broker, make_pr
         [b"shared", b"bare", b"rebus"],
         [],
         [],
+    ]
+
+
+def test_masstransit_keeps_its_key_and_the_count_in_its_envelope(broker, make_project):
+    project = make_project(broker, SHOP)
+    broker.post("bindings", project.vhost, "e", "amq.fanout", "q", "error")
+    envelopes = [b'{"headers": {"MT-Redelivery-Count": 3}}', b'{"headers": {}}']
+    project.send("amq.fanout", [("tenant-7", e, with_headers(FRAMEWORKS["masstransit"])) for e in envelopes])
+
+    assert "For 1 of them, MassTransit's count" in project.cli("errors replay --queue error").out
+    assert [(m.routing_key, body) for m, _, body in project.take("masstransit")] == [
+        ("tenant-7", envelope) for envelope in envelopes
     ]
 
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from rabbit_setup._amqp import history
+from rabbit_setup._amqp.alterations import require_whole_copy
 from rabbit_setup._amqp.connection import Connection
 from rabbit_setup._amqp.errors import NackedError
 from rabbit_setup._amqp.messages import Delivery, Outgoing
@@ -24,9 +25,15 @@ class Carrier:
     """Out of one queue. Many messages go through a reader of their own, and a few through a tap."""
 
     def __init__(
-        self, source: Connection, queue: str, report: Callable[[int, int], None] = lambda *_: None
+        self,
+        source: Connection,
+        queue: str,
+        report: Callable[[int, int], None] = lambda *_: None,
+        *,
+        may_alter: bool,
     ) -> None:
         self.queue = queue
+        self.may_alter = may_alter
         self.tap: Tap | None = None
         self.moved = 0
         """The copies that were confirmed, and whose originals are gone."""
@@ -53,13 +60,16 @@ class Carrier:
     def forward(self, copy: Copy, to: Connection) -> Carried:
         """What `watch` has taken."""
         assert self.tap
-        meter = _Meter(copy, None, False)
+        meter = _Meter(self._guarded(copy), None, False)
         self.moved += (moved := move_held(self.tap, meter, to=to, limit=self.held).moved)
         return meter.result(moved)
 
     def carry(self, order: Carry, copy: Copy, to: Connection, *, counts_properties: bool = False) -> Carried:
         """A queue that refuses a copy, since it is full, cuts the work short."""
-        meter, before = _Meter(copy, order.most_bytes, counts_properties), self.moved + self.lent
+        meter, before = (
+            _Meter(self._guarded(copy), order.most_bytes, counts_properties),
+            self.moved + self.lent,
+        )
         try:
             if order.most > _PORTION and not (order.lends or self.tap):
                 self._in_bulk(order.most, meter, to)
@@ -70,6 +80,13 @@ class Carrier:
         finally:
             self.returns = max(self.returns, meter.returns)
         return meter.result(self.moved + self.lent - before)
+
+    def _guarded(self, copy: Copy) -> Copy:
+        def guarded(delivery: Delivery) -> Outgoing:
+            require_whole_copy(self._source, self.queue, delivery)
+            return copy(delivery)
+
+        return copy if self.may_alter else guarded
 
     def _in_bulk(self, most: int, meter: "_Meter", to: Connection) -> None:
         earlier = self.moved

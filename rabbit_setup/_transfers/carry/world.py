@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from rabbit_setup._amqp.alterations import AlterationError
 from rabbit_setup._amqp.counts import sure_counts
 from rabbit_setup._amqp.errors import DeniedError, NoSuchObjectError
 from rabbit_setup._amqp.requests import rehearse_publish
@@ -34,14 +35,28 @@ class HandBacks:
 class PairWorld:
     """`old` and `new` may be one session. The source's own consumers go on beside it."""
 
-    def __init__(self, old: Session, new: Session, pair: QueuePair, progress: Progress = no_progress) -> None:
+    def __init__(
+        self,
+        old: Session,
+        new: Session,
+        pair: QueuePair,
+        progress: Progress = no_progress,
+        *,
+        may_alter: bool = False,
+    ) -> None:
         self.pair = pair
         self.hand_backs = HandBacks()
+        self.would_alter = False
         self.left_to_consumer = 0
         """The messages that we leave to the source's own consumers."""
         self._from, self._to, self._new = old.amqp(pair.source.vhost), new.amqp(pair.target.vhost), new
         label = f"Moving {quoted(pair.source.name)}"
-        self.carrier = Carrier(self._from, pair.source.name, lambda done, total: progress(label, done, total))
+        self.carrier = Carrier(
+            self._from,
+            pair.source.name,
+            lambda done, total: progress(label, done, total),
+            may_alter=may_alter,
+        )
         self._of_source, self._of_target = Statistics(old, pair.source), Statistics(new, pair.target)
         self._republisher: Republisher | None = None
         self._has_way_in = False
@@ -128,6 +143,9 @@ class PairWorld:
             if self._republisher:
                 self._hand_back()
             self._republisher = None
+            if isinstance(error, AlterationError):
+                self.would_alter = True
+                raise RefusalError(str(error)) from None
             if isinstance(error, DeniedError):
                 raise RefusalError(
                     f"A message of {quoted(self.pair.source.name)} could not be moved. {error}"

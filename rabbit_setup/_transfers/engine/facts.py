@@ -59,6 +59,7 @@ class Permit:
     """How long consumers get to finish, to come back, or to make room."""
     grace: float = 0
     """How long a rename or a migration waits for the target's first consumer."""
+    may_alter: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,15 @@ _PATIENCE_SECONDS = 20
 
 class Carrying:
     def __init__(
-        self, old: Session, new: Session, progress: Progress = no_progress, *, may_lose: bool = False
+        self,
+        old: Session,
+        new: Session,
+        progress: Progress = no_progress,
+        *,
+        may_lose: bool = False,
+        may_alter: bool = False,
     ) -> None:
-        self.may_lose = may_lose
+        self.may_lose, self.may_alter = may_lose, may_alter
         self.given_up: set[Key] = set()
         """The sources for which another try could lose messages."""
         self._old, self._new, self._progress = old, new, progress
@@ -61,7 +67,7 @@ class Carrying:
     def advance(self, pair: QueuePair) -> Wait | End:
         """A BrokerError is about a broker, and not about this pair."""
         if pair.source not in self._under_way:
-            world = PairWorld(self._old, self._new, pair, self._progress)
+            world = PairWorld(self._old, self._new, pair, self._progress, may_alter=self.may_alter)
             world.hand_backs = self._hand_backs[pair.source]
             transfer = Transfer(
                 world, self._new.clock, pair.goal, Permit(self.may_lose, patience=_PATIENCE_SECONDS)
@@ -75,7 +81,7 @@ class Carrying:
         if isinstance(result := transfer.advance(), End):
             serving = transfer.past.serving
             self._proven |= {pair.target} if serving.are_copies_handled else set()
-            if serving.do_copies_fail or world.hand_backs.is_spent(pair.delivery_limit):
+            if serving.do_copies_fail or world.would_alter or world.hand_backs.is_spent(pair.delivery_limit):
                 self.given_up.add(pair.source)
             self._end(pair.source)
             if result.state == "done" and world.left_to_consumer:

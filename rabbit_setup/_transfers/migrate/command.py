@@ -4,7 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,7 +13,7 @@ from rabbit_setup._model.connection import ConnectionSettings
 from rabbit_setup._model.errors import BrokerError, RefusedError, UsageError
 from rabbit_setup._model.secret import redact
 from rabbit_setup._terminal.file_options import FileOptions
-from rabbit_setup._terminal.options import TextOrJson, Yes
+from rabbit_setup._terminal.options import MessageHazard, TextOrJson, Yes
 from rabbit_setup._terminal.output import EXIT_PARTLY_APPLIED, confirm, print_json, say
 from rabbit_setup._terminal.progress import progress_bar
 
@@ -70,8 +70,10 @@ def command(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and move nothing.")] = False,
     allow: Annotated[
-        Literal["loses-messages"] | None,
-        typer.Option(help="Accept a shorter TTL on the new side, or a low delivery limit on the old."),
+        list[MessageHazard] | None,
+        typer.Option(
+            help="Accept a shorter TTL on the new side or a low delivery limit on the old; or altered copies."
+        ),
     ] = None,
     yes: Yes = False,
     output_format: TextOrJson = "text",
@@ -101,7 +103,13 @@ def command(
         with (
             _old_session(settings, new) as old,
             progress_bar() as bar,
-            Carrying(old, new, bar, may_lose=bool(allow)) as carrying,
+            Carrying(
+                old,
+                new,
+                bar,
+                may_lose=MessageHazard.LOSES in (allow or ()),
+                may_alter=MessageHazard.ALTERS in (allow or ()),
+            ) as carrying,
         ):
             migration = Migration(old, new, selection, carrying, _tell)
             preview, obstacles = migration.preview(follows=follow)

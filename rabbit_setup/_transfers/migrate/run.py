@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from rabbit_setup._generated.holding import Holding
+from rabbit_setup._management.alterations import why_copies_differ
 from rabbit_setup._management.clients import read_clients
 from rabbit_setup._management.counts import QUIET_SECONDS, VhostQueues, count_queues, prove_empty
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.clients import Client, named
 from rabbit_setup._model.counts import MISSING, Counts
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.plan import LOSES_MESSAGES
+from rabbit_setup._model.plan import ALTERS_MESSAGES, LOSES_MESSAGES
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import counted, listed, quoted
 from rabbit_setup._routing.limits import LENGTH_LIMITS
@@ -63,6 +64,9 @@ class Migration:
         reasons = list(obstacles(self._old, self._new, found, counts, follows=follows))
         at_stake = (pair for pair in found.pairs if follows or counts[pair.source].ready != 0)
         reasons += filter(None, (self._unaccepted(_risk(pair)) for pair in at_stake))
+        for vhost in () if self._carrying.may_alter else found.vhosts:
+            if why := why_copies_differ(self._old, vhost):
+                reasons.append(f"{why}. To accept that, add --allow {ALTERS_MESSAGES}.")
         return self._report(counts), reasons
 
     def move(self) -> None:

@@ -81,7 +81,15 @@ class Handover:
     def _hand_over(self, pair: QueuePair) -> bool:
         """Whether the new queue has got the bindings."""
         declared = [step.resource for step in self.bindings]
-        world = RenameWorld(self.session, pair, self.view, self._moving, declared, self.journal)
+        world = RenameWorld(
+            self.session,
+            pair,
+            self.view,
+            self._moving,
+            declared,
+            self.journal,
+            may_alter=self.permit.may_alter,
+        )
         end = self._transfer(world, replace(pair.goal, job="rename"))
         if not world.has_bound:
             self._postpone_bindings(end)
@@ -93,7 +101,10 @@ class Handover:
         return world.has_bound
 
     def _carry(self, pair: QueuePair) -> None:
-        end = self._transfer(RenameWorld(self.session, pair, self.view, [], [], self.journal), pair.goal)
+        end = self._transfer(
+            RenameWorld(self.session, pair, self.view, [], [], self.journal, may_alter=self.permit.may_alter),
+            pair.goal,
+        )
         if end.state != "done":
             self._note_left(pair, end)
 

@@ -7,7 +7,7 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.journal import Journal
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.plan import LOSES_MESSAGES, Rename, Step
+from rabbit_setup._model.plan import ALTERS_MESSAGES, LOSES_MESSAGES, Rename, Step
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._plan.consent import Consent
@@ -55,10 +55,18 @@ class Renaming:
 
         def hand_over(rename: Rename) -> None:
             step = self._steps.get(rename.old)
-            may_lose = self._consent.allows(LOSES_MESSAGES, step or Step("rename", rename.new, None, None))
+            subject = step or Step("rename", rename.new, None, None)
+            may_lose, may_alter = (
+                self._consent.allows(name, subject) for name in (LOSES_MESSAGES, ALTERS_MESSAGES)
+            )
             handover = Handover(
                 *(rename, self._session, view, self._plan.transition, self._journal),
-                permit=Permit(may_lose, patience=wait or Permit.patience, grace=wait or _GRACE_SECONDS),
+                permit=Permit(
+                    may_lose,
+                    patience=wait or Permit.patience,
+                    grace=wait or _GRACE_SECONDS,
+                    may_alter=may_alter,
+                ),
                 bindings=[s for s in bindings if step and destination_of(s.resource) == rename.new],
                 is_planned=step is not None,
                 declared_at=declared_at,

@@ -23,9 +23,11 @@ class RenameWorld(PairWorld):
         moving: Sequence[Resource],
         declared: Sequence[Resource],
         journal: Journal,
+        *,
+        may_alter: bool,
     ) -> None:
         """`moving` are the old queue's bindings, and `declared` the new queue's own."""
-        super().__init__(session, session, pair, journal.progress)
+        super().__init__(session, session, pair, journal.progress, may_alter=may_alter)
         self._view, self._moving, self._declared = view, moving, declared
         self.has_bound = not (moving or declared)
 

@@ -19,11 +19,11 @@ from rabbit_setup._transfers.replace.context import ReplaceContext
 class Emptier:
     """Into the backlog: many at once through the mover, or one by one through a tap."""
 
-    def __init__(self, queue: Key, work_queue: Key, context: ReplaceContext) -> None:
+    def __init__(self, queue: Key, work_queue: Key, context: ReplaceContext, *, may_alter: bool) -> None:
         self._amqp = context.session.amqp(queue.vhost)
         report = partial(context.report, f"Emptying {quoted(queue.name)}")
-        self._carrier = Carrier(self._amqp, queue.name, report)
-        self._catch = Carrier(self._amqp, Holding(queue).caught.name, report)
+        self._carrier = Carrier(self._amqp, queue.name, report, may_alter=may_alter)
+        self._catch = Carrier(self._amqp, Holding(queue).caught.name, report, may_alter=True)
         self._copy = partial(held_copy, exchange=Holding(queue).to_backlog.name, queue=work_queue.name)
         self._seen = Tapped()
         self._ready_at_tap = 0
@@ -73,7 +73,10 @@ class Emptier:
             late = [d for d in tap.held if d.exchange or "x-death" in d.headers or not is_catching]
             tap.held.clear()
             tap.held.extend(late)
+            # An altered copy is better than none.
+            may_alter, self._carrier.may_alter = self._carrier.may_alter, True
             self._forward_held()
+            self._carrier.may_alter = may_alter
             self.close()
 
     def _forward_held(self) -> Carried:

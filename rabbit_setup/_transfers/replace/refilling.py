@@ -21,13 +21,21 @@ _ANY_STEP = 100
 
 class Refiller:
     def __init__(
-        self, work_queue: Key, context: ReplaceContext, holding: HoldingQueues, seen: Observer
+        self,
+        work_queue: Key,
+        context: ReplaceContext,
+        holding: HoldingQueues,
+        seen: Observer,
+        *,
+        may_alter: bool,
     ) -> None:
         self._queue = queue = holding.names.subject
         self._work_queue, self._holding, self._seen = work_queue, holding, seen
         self._amqp = context.session.amqp(queue.vhost)
         report = partial(context.report, f"Refilling {quoted(queue.name)}")
-        self._carriers = {key: Carrier(self._amqp, key.name, report) for key in holding.names.queues}
+        self._carriers = {
+            key: Carrier(self._amqp, key.name, report, may_alter=may_alter) for key in holding.names.queues
+        }
         self._republisher: Republisher | None = None
 
     @property

@@ -10,7 +10,7 @@ from rabbit_setup._management import clients
 from rabbit_setup._management.journal import RolledBackError
 from rabbit_setup._model.clients import named
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.plan import INTERRUPTS_CONSUMERS, LOSES_MESSAGES, PlannedStep
+from rabbit_setup._model.plan import ALTERS_MESSAGES, INTERRUPTS_CONSUMERS, LOSES_MESSAGES, PlannedStep
 from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.snapshot import Marker
 from rabbit_setup._model.text import counted, quoted
@@ -31,6 +31,7 @@ class Swap:
         self._permit = Permit(
             may_lose=consent.allows(LOSES_MESSAGES, step),
             may_interrupt=consent.allows(INTERRUPTS_CONSUMERS, step),
+            may_alter=consent.allows(ALTERS_MESSAGES, step),
             can_catch=step.key in context.plan.caught,
             patience=wait or Permit.patience,
         )
@@ -94,9 +95,7 @@ class Swap:
     def _run(self, marker: Marker, goal: Goal, *, resumes: bool) -> None:
         context, key = self._context, self.step.key
         context.report(f"Replacing {self._name}")
-        with closing(
-            ReplaceWorld(self.step, marker, context, resumes=resumes, can_catch=self._permit.can_catch)
-        ) as world:
+        with closing(ReplaceWorld(self.step, marker, context, resumes=resumes, permit=self._permit)) as world:
             transfer = Transfer(world, self._session.clock, goal, self._permit)
             context.under_way[key] = transfer.past
             try:

@@ -4,18 +4,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
+from rabbit_setup._amqp.alterations import AlterationError
 from rabbit_setup._amqp.errors import DeniedError
 from rabbit_setup._kinds import is_current
 from rabbit_setup._kinds.base import Request
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE
 from rabbit_setup._management.counts import stopped_state
 from rabbit_setup._management.failures import NotFoundError, RejectedError
-from rabbit_setup._model.plan import Step
+from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.plan import ALTERS_MESSAGES, AMQP_1_LOSSES, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Marker
 from rabbit_setup._model.text import listed, printable, quoted
 from rabbit_setup._transfers.engine.actions import Carried, Carry, Do, RefusalError
-from rabbit_setup._transfers.engine.facts import Facts, Goal, Target
+from rabbit_setup._transfers.engine.facts import Facts, Goal, Permit, Target
 from rabbit_setup._transfers.replace.catching import Catch
 from rabbit_setup._transfers.replace.context import ReplaceContext
 from rabbit_setup._transfers.replace.emptying import Emptier
@@ -30,17 +32,17 @@ _DIVERSIONS = 20
 
 class ReplaceWorld:
     def __init__(
-        self, step: Step, marker: Marker, context: ReplaceContext, *, resumes: bool, can_catch: bool
+        self, step: Step, marker: Marker, context: ReplaceContext, *, resumes: bool, permit: Permit
     ) -> None:
         self._key = key = step.key
         self._marker, self._context, self._session = marker, context, context.session
-        self._can_catch = can_catch
+        self._can_catch = permit.can_catch
         work_queue = step.part_of if step.part_of and step.part_of.kind == "queue" else key
         self._holding = HoldingQueues(key, context, resumes=resumes)
         self._seen = Observer(key, context, self._holding, resumes=resumes)
-        self._emptier = Emptier(key, work_queue, context)
+        self._emptier = Emptier(key, work_queue, context, may_alter=permit.may_alter)
         self._catch = Catch(key, context, resumes=resumes)
-        self._refiller = Refiller(work_queue, context, self._holding, self._seen)
+        self._refiller = Refiller(work_queue, context, self._holding, self._seen, may_alter=permit.may_alter)
         self.clients = CancelledClients(context.session, key)
         self._recorded: Literal["none", "made", "ready"] = "none"
         # As last observed.
@@ -109,6 +111,17 @@ class ReplaceWorld:
     def act(self, action: Do | Carry, goal: Goal) -> Carried | bool:
         try:
             return self._act(action, goal)
+        except AlterationError as error:
+            if isinstance(action, Carry):
+                # It came through the diverted bindings. Going back would have to copy it too.
+                raise BrokerError(
+                    f"{goal.name} has messages that wait in holding queues. "
+                    f"One was published over AMQP 1.0: {AMQP_1_LOSSES}. "
+                    f"To finish, apply again with --allow {ALTERS_MESSAGES}."
+                ) from None
+            self._emptier.close()
+            self._forget()
+            raise RefusalError(str(error)) from None
         except (RejectedError, DeniedError) as error:
             self._forget()
             if action in (Do.RECORD, Do.OPEN):

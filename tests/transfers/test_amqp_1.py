@@ -1,0 +1,117 @@
+"""Messages that were published over AMQP 1.0, by a real client."""
+
+from contextlib import closing, contextmanager
+
+import pytest
+from proton import Message
+from proton.utils import BlockingConnection
+
+from tests.support.brokers import eventually
+from tests.support.project import Project, allow
+
+MOVE = allow("moves-messages")
+ALTER = allow("alters-messages")
+
+
+@contextmanager
+def client(project):
+    url = f"amqp://guest:guest@127.0.0.1:{project.broker.node.amqp_port}"
+    options = {"allowed_mechs": "PLAIN", "allow_insecure_mechs": True, "timeout": 20}
+    with closing(BlockingConnection(url, virtual_host=f"vhost:{project.vhost}", **options)) as connection:
+        yield connection
+
+
+def address(project, queue):
+    return f"/queues/{queue}" if project.broker.version >= (4, 0) else f"/amq/queue/{queue}"
+
+
+def connections(project):
+    return [row for row in project.broker.get("vhosts", project.vhost, "connections") if "protocol" in row]
+
+
+def send(project, queue):
+    with client(project) as connection:
+        message = Message("text", durable=True, id="a", subject="kept", group_sequence=3)
+        connection.create_sender(address(project, queue)).send(message)
+    eventually(lambda: not connections(project))
+
+
+def receive(project, queue):
+    with client(project) as connection:
+        receiver = connection.create_receiver(address(project, queue))
+        message = receiver.receive()
+        receiver.accept()
+        return message.body, message.subject, message.group_sequence
+
+
+WHOLE = ("text", "kept", 3)
+BOUND = {"bindings": [{"exchange": "amq.fanout"}]}
+CHANGES = {"q": {"q": {"type": "quorum", **BOUND}}, "new": {"new": {"renamed_from": "q", **BOUND}}}
+
+
+@pytest.mark.parametrize(("target", "others"), [("q", 0), ("q", 300), ("new", 0)])
+def test_a_move_stops_at_such_a_message_unless_allowed(project, target, others):
+    project.write(queues={"q": BOUND}).apply()
+    send(project, "q")
+    send(project, "q")
+    project.fill("q", [b"plain"] * others)
+
+    result = project.write(queues=CHANGES[target]).run("apply", "--yes", *MOVE)
+    assert result.code in (1, 3)
+    assert "--allow alters-messages" in result.text
+    assert ("amq.fanout", "q", "") in project.bindings()
+    project.await_ready("q", 2 + others)
+    with client(project) as connection:
+        receiver = connection.create_receiver(address(project, "q"), credit=0)
+        assert receiver.receive().subject == "kept"
+        receiver.accept()
+
+    project.apply(*MOVE, *ALTER)
+    assert receive(project, target) == ("text", None, 0)
+
+
+def test_a_connected_client_is_a_hazard_before_any_write(project):
+    project.write(queues={"q": BOUND}).apply()
+    with client(project):
+        eventually(lambda: connections(project))
+        for queues in CHANGES.values():
+            assert "alters-messages: queue/" in project.write(queues=queues).refused(*MOVE)
+
+
+def test_a_replay_stops_at_such_a_message_unless_allowed(project):
+    project.write(queues={"q": {}, "errors": {}}).apply()
+    send(project, "errors")
+    replay = f"errors replay {project.path} --queue errors --to q --any-queue"
+
+    assert "--allow alters-messages" in project.cli(replay).text
+    assert receive(project, "errors") == WHOLE
+    send(project, "errors")
+    assert project.cli(replay, *ALTER).code == 0
+    assert project.ready("q") == 1
+
+
+def test_a_migration_stops_at_such_a_message_unless_allowed(project, tmp_path):
+    (tmp_path / "old").mkdir()
+    old = Project(tmp_path / "old", project.broker, f"{project.vhost}-old")
+    for side in (old, project):
+        side.write(queues={"q": {}}).apply()
+    send(old, "q")
+    flags = ("--yes", "--from", old.url, "--from-vhost", old.vhost)
+
+    assert "--allow alters-messages" in project.run("migrate", *flags).text
+    assert receive(old, "q") == WHOLE
+    send(old, "q")
+    project.run("migrate", *flags, *ALTER)
+    assert project.ready("q") == 1
+
+
+def test_rabbitmq_3_keeps_it_whole_with_no_flag(start_broker, tmp_path, unique):
+    broker = start_broker("shared", "3.13")
+    broker.ctl("enable", "rabbitmq_amqp1_0", program="rabbitmq-plugins")
+    project = Project(tmp_path, broker, unique)
+    project.write(queues={"q": BOUND}).apply()
+    send(project, "q")
+
+    project.write(queues=CHANGES["q"]).apply(*MOVE)
+    assert receive(project, "q") == WHOLE
+    broker.wipe(unique)
