@@ -26,6 +26,7 @@ _TABLES: dict[str, Mapping[str, str]] = {
     "parameter": PARAMETER_TYPES,
     "global_parameter": {},
     "binding_arguments": {},
+    "table": {},
 }
 _PARAMETERS = ("parameter", "global_parameter")
 _FAULTY = object()

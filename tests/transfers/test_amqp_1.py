@@ -6,6 +6,7 @@ import pytest
 from proton import Message
 from proton.utils import BlockingConnection
 
+from rabbit_setup._transfers.replace.emptying import Emptier
 from tests.support.brokers import eventually
 from tests.support.project import Project, allow
 
@@ -115,3 +116,22 @@ def test_rabbitmq_3_keeps_it_whole_with_no_flag(start_broker, tmp_path, unique):
     project.write(queues=CHANGES["q"]).apply(*MOVE)
     assert receive(project, "q") == WHOLE
     broker.wipe(unique)
+
+
+def test_one_that_arrives_during_a_replacement_waits_for_consent(project, monkeypatch):
+    project.write(queues={"q": BOUND}).apply()
+    tap = Emptier.tap
+
+    def publish_then_tap(*arguments):
+        with client(project) as connection:
+            connection.create_sender("/exchanges/amq.fanout").send(Message("text", subject="kept"))
+        tap(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Emptier, "tap", publish_then_tap)
+        result = project.write(queues=CHANGES["q"]).run("apply", "--yes", *MOVE)
+    assert (result.code, "apply again with --allow alters-messages" in result.text) == (3, True)
+    assert project.ready("q") == 0
+
+    project.apply(*ALTER)
+    assert receive(project, "q") == ("text", None, 0)
