@@ -28,6 +28,7 @@ nav:
       - guides/coming-from.md
       - guides/plan-and-apply.md
       - guides/retries.md
+      - guides/delays.md
       - guides/routing.md
       - guides/tenants.md
       - guides/applications.md

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeGuard
 from rabbit_setup._amqp import header_names
 from rabbit_setup._amqp.messages import DELIVERY_COUNTERS, Delivery
 from rabbit_setup._model.names import (
+    FIRST_STEP_HEADER,
     MAX_NAME_BYTES,
-    ChainNames,
+    delayed_for,
     parse_chain_part,
     parse_step_exchange,
     parse_wait_queue,
@@ -84,15 +85,12 @@ def original_exchange(delivery: Delivery) -> str:
     headers = delivery.headers
     if is_name(exchange := headers.get(header_names.EXCHANGE)):
         return exchange
-    if delayed_for := _delayed_for(headers.get("x-first-death-queue")):
-        return delayed_for
-    return exchange if is_name(exchange := headers.get("x-first-death-exchange")) else delivery.exchange
-
-
-def _delayed_for(queue: object) -> str | None:
-    """The exchange, if the queue is one in which its delayed messages wait."""
-    part = parse_chain_part(queue) if is_name(queue) else None
-    return part[0] if part and (part[1] or queue == ChainNames(part[0]).due) else None
+    if exchange := delayed_for(str(headers.get("x-first-death-queue"))):
+        return exchange
+    if is_name(exchange := headers.get("x-first-death-exchange")):
+        return exchange
+    in_first_step = FIRST_STEP_HEADER in headers and parse_chain_part(delivery.exchange)
+    return in_first_step[0] if in_first_step else delivery.exchange
 
 
 def original_routing_key(delivery: Delivery) -> str:
@@ -102,7 +100,7 @@ def original_routing_key(delivery: Delivery) -> str:
         return key
     first = headers.get("x-first-death-queue"), headers.get("x-first-death-reason")
     for death in reversed(_entries(headers.get("x-death"))):
-        if death.routing_keys and ((death.queue, death.reason) == first or _delayed_for(first[0])):
+        if death.routing_keys and ((death.queue, death.reason) == first or delayed_for(str(first[0]))):
             return death.routing_keys[0]
     return delivery.routing_key
 
@@ -132,7 +130,7 @@ def _entries(header: object) -> list[Death]:
         for entry in header
         if isinstance(entry, dict)
         and all(isinstance(entry.get(key), str) for key in ("queue", "reason"))
-        and not (entry["reason"] == "expired" and _delayed_for(entry["queue"]))
+        and not (entry["reason"] == "expired" and delayed_for(entry["queue"]))
     ]
 
 

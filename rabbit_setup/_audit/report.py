@@ -89,7 +89,7 @@ RULES_BY_HARM: dict[Harm, tuple[str, ...]] = {
     ),
     "upgrade": (
         *("no-direct-upgrade", "feature-flags-off", "removed-feature", "deprecated-feature"),
-        *("small-frame-max", "global-prefetch", "cannot-become-quorum"),
+        *("delayed-message-plugin", "small-frame-max", "global-prefetch", "cannot-become-quorum"),
     ),
     "definitions": ("delivery-limit-drops", "dead-letter-cycle", "fragile-error-queue", "drops-unroutable"),
     "unused": ("unused-queue", "unused-exchange", "unused-user", "unused-policy", "unused-permission"),

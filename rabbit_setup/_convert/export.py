@@ -11,7 +11,7 @@ from rabbit_setup._convert.unmanaged import keep_unmanaged
 from rabbit_setup._files.files import read_sources
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.topology import load_sources
-from rabbit_setup._generated.ladder import retired_parts
+from rabbit_setup._generated.parts import retired_parts
 from rabbit_setup._generated.unroutable import as_generated
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.permission import FULL_ACCESS

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from rabbit_setup._generated.ladder import Role, recognise
+from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._management.counts import require_running
 from rabbit_setup._management.session import Session
@@ -151,8 +152,8 @@ def generated_source(key: Key, session: Session, snapshot: Snapshot) -> ParkingQ
 
 def _live_sources(snapshot: Snapshot) -> Iterator[Key]:
     for part in recognise(snapshot.resources).values():
-        if part.role is Role.RESEND_EXCHANGE and part.queue in snapshot.resources:
-            yield part.queue.sibling("queue", LadderNames(part.queue.name).error)
+        if part.role is Role.RESEND_EXCHANGE and part.owner in snapshot.resources:
+            yield part.owner.sibling("queue", LadderNames(part.owner.name).error)
     yield from (key for key in snapshot.resources if (key.kind, key.name) == ("queue", UNROUTABLE))
 
 

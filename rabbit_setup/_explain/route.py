@@ -1,13 +1,17 @@
 """The public `route` function, and finding the queue or exchange that a user names."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from rabbit_setup._generated.chain import longest_delay, step_of
 from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.names import ChainNames, delay_headers
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._model.topology import Declared, Topology
+from rabbit_setup._model.units import format_duration
 from rabbit_setup._model.version import NEWEST, version_option
+from rabbit_setup._routing.deaths import journey
 from rabbit_setup._routing.messages import RoutedMessage
 from rabbit_setup._routing.router import Router
 
@@ -37,6 +41,20 @@ def route(
     router = router_for(declared, rabbitmq)
     trace = router.trace(RoutedMessage(locate(router, "exchange", exchange), routing_key, headers or {}))
     return Route(*(tuple(key.name for key in keys) for keys in (trace.queues, trace.possible_queues)))
+
+
+def waits(router: Router, message: RoutedMessage, seconds: int) -> list[Key]:
+    """The queues in which the message would wait out a delay, before it gets to its exchange."""
+    exchange = message.exchange
+    if not seconds:
+        return []
+    gate = exchange.sibling("exchange", ChainNames(exchange.name).gate)
+    delayed = replace(message, exchange=gate, headers={**message.headers, **delay_headers(seconds)})
+    for first in router.trace(delayed).queues:
+        return [death.queue for death in journey(router, first, delayed, "expired") if step_of(death.queue)]
+    longest = longest_delay(exchange, router)
+    limit = f"has max_delay: {format_duration(longest * 1000)}" if longest else "has no max_delay"
+    raise UsageError(f"The exchange {quoted(exchange.name)} {limit}, so it refuses this delay.")
 
 
 def router_for(declared: Declared, rabbitmq: str | None = None) -> Router:

@@ -1,12 +1,13 @@
 """The `route` command."""
 
+import math
 from typing import Annotated
 
 import typer
 
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._terminal.file_options import FileOptions
-from rabbit_setup._terminal.options import TextOrJson, pairs
+from rabbit_setup._terminal.options import TextOrJson, pairs, seconds
 from rabbit_setup._terminal.output import print_json
 
 
@@ -20,6 +21,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help='A header. 1 is a number and true a boolean; "1" is text.'),
     ] = None,
+    delay: Annotated[str | None, typer.Option(metavar="DURATION", help="Its delay, such as 36h.")] = None,
     output_format: TextOrJson = "text",
     rabbitmq: Annotated[str | None, typer.Option(metavar="VERSION", help="The version to assume.")] = None,
 ) -> None:
@@ -29,17 +31,18 @@ def command(
 
     Example: rabbit-setup route --exchange reports --header format=pdf  # Follow a header
     """
-    from rabbit_setup._explain.route import locate, router_for
+    from rabbit_setup._explain.route import locate, router_for, waits
     from rabbit_setup._explain.route_output import route_json, route_text
     from rabbit_setup._routing.messages import RoutedMessage
 
     headers = {name: _typed(text) for name, text in pairs(header, "--header").items()}
     router = router_for(files.load(), rabbitmq)
     trace = router.trace(RoutedMessage(locate(router, "exchange", exchange), routing_key, headers))
+    queues = waits(router, trace.message, math.ceil(seconds(delay, "--delay"))) if delay else []
     if output_format == "json":
-        print_json(route_json(router, trace))
+        print_json(route_json(router, trace, queues))
     else:
-        print(route_text(router, trace))
+        print(route_text(router, trace, queues))
 
 
 def _typed(text: str) -> object:

@@ -1,7 +1,7 @@
 """The path of a message, hop by hop, and what happens to it afterwards."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.resource import Key
@@ -36,11 +36,12 @@ def _filled(pattern: str, own: list[str]) -> str:
     return ".".join(filled + (own[len(parts) :] if parts[-1:] == ["#"] else []))
 
 
-def route_text(router: Router, trace: Trace) -> str:
+def route_text(router: Router, trace: Trace, waits: Sequence[Key] = ()) -> str:
     message = trace.message
     lines = [
         f"In vhost {quoted(message.exchange.vhost)}, a message with the key {quoted(message.routing_key)}:",
         "",
+        *(f"waits in queue {quoted(queue.name)}" for queue in waits),
     ]
     by_exchange: dict[Key, list[Hop]] = defaultdict(list)
     for hop in trace.hops:
@@ -54,11 +55,12 @@ def route_text(router: Router, trace: Trace) -> str:
     return "\n".join(lines)
 
 
-def route_json(router: Router, trace: Trace) -> dict[str, object]:
+def route_json(router: Router, trace: Trace, waits: Sequence[Key] = ()) -> dict[str, object]:
     return {
         "vhost": trace.message.exchange.vhost,
         "queues": [queue.name for queue in trace.queues],
         "possible_queues": [queue.name for queue in trace.possible_queues],
+        "waits_in": [queue.name for queue in waits],
         "hops": [
             {
                 "exchange": hop.exchange.name,

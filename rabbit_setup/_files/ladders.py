@@ -5,7 +5,8 @@ from typing import Any
 
 from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._frameworks import messenger
-from rabbit_setup._generated.ladder import as_arguments, dead_letter_policy, dead_letter_settings, expand
+from rabbit_setup._generated.ladder import dead_letter_policy, dead_letter_settings, expand
+from rabbit_setup._generated.shorthands import as_arguments
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._kinds.settings import LONGEST_TTL_MS
 from rabbit_setup._model.located import LocatedMap

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._frameworks import messenger
+from rabbit_setup._generated.chain import gates
 from rabbit_setup._generated.shorthands import least_privilege
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, source_of
@@ -14,7 +15,7 @@ from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._routing.patterns import escape
 
 
-def compile_permissions(found: Declarations, ladders: Collection[Key]) -> None:
+def compile_permissions(found: Declarations, ladders: Collection[Key], chains: Collection[Key]) -> None:
     sources: dict[Key, list[Key]] = defaultdict(list)
     if any(resource.is_apps or messenger.owns(resource) for resource in found.resources.values()):
         for binding in (
@@ -34,9 +35,9 @@ def compile_permissions(found: Declarations, ladders: Collection[Key]) -> None:
         with_ladder = [queue.name for queue in queues if queue in ladders or queue not in found.resources]
         used = [*queues, *(key.sibling("exchange", name) for name in body.get("publish", ()))]
         declaring = [*_rights_to_declare(used, found.resources, sources), *transports.rights(used)]
-        patterns = dict(
-            least_privilege(body.get("consume", ()), body.get("publish", ()), with_ladder, declaring)
-        )
+        publish = body.get("publish", ())
+        publish = [*publish, *gates(key, publish, chains, found.resources)]
+        patterns = dict(least_privilege(body.get("consume", ()), publish, with_ladder, declaring))
         for right, pattern in dict.fromkeys(transports.rights_to_delay(used)):
             patterns[right] = f"{patterns[right]}|^{pattern}$".removeprefix("^$|")
         found.resources[key] = replace(permission, attributes=patterns)

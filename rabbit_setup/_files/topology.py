@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rabbit_setup._files.chains import expand_chains
 from rabbit_setup._files.declarations import Declarations
 from rabbit_setup._files.documents import Document, open_document, says_nothing
 from rabbit_setup._files.files import StrPath, find_files, link_guard, read_sources
@@ -172,7 +173,7 @@ def _declare(
     version = parse_version(document.get("rabbitmq", ""))
     ladders = expand_ladders(found, version or NEWEST)
     expand_unroutable(found)
-    compile_permissions(found, ladders)
+    compile_permissions(found, ladders, expand_chains(found, version or NEWEST))
     return Declared(
         resources=found.resources,
         connections=connections.in_use,

@@ -5,10 +5,9 @@ docs/concepts/ladder.md draws it and says why it has this shape. `LadderNames` s
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from enum import Enum, auto
-from typing import NamedTuple
 
-from rabbit_setup._generated.shorthands import catch_all, keeping_queue, plain_exchange
+from rabbit_setup._generated.roles import Part, Role
+from rabbit_setup._generated.shorthands import carried_over, catch_all, plain_exchange, wait_queue
 from rabbit_setup._kinds.binding import destination_of, make_binding, source_of
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._kinds.queue import QUORUM
@@ -34,30 +33,6 @@ _ALTERNATES = {
 }
 
 
-class Role(Enum):
-    ERROR = auto()
-    """The error queue, its fanout, or the binding between them. They outlive `retry`, until pruned."""
-    WAIT_QUEUE = auto()
-    STEP_EXCHANGE = auto()
-    WAY_BACK = auto()
-    """The binding from a step's exchange to the work queue. Waiting messages need it to the last."""
-    DEAD_LETTER_EXCHANGE = auto()
-    RESEND_EXCHANGE = auto()
-    ROUTE = auto()
-    """Any other binding out of the ladder's exchanges."""
-    POLICY = auto()
-
-
-class Part(NamedTuple):
-    queue: Key
-    """The work queue, which may be gone."""
-    role: Role
-
-
-def as_arguments(settings: Attributes) -> Attributes:
-    return {f"x-{key}": value for key, value in settings.items()}
-
-
 def expand(queue: Key, delays: Sequence[int], origin: Origin | None = None) -> Iterator[Resource]:
     """All of a ladder but the dead-letter settings of the work queue itself."""
     names = LadderNames(queue.name)
@@ -78,8 +53,7 @@ def expand(queue: Key, delays: Sequence[int], origin: Origin | None = None) -> I
         yield make_binding(names.dead_first, waits[0], "", rejected, origin)
     for step, (wait, following) in enumerate(zip(waits, [*waits[1:], error_queue], strict=False), 1):
         way_back = names.step_exchange(step)
-        settings = {"message-ttl": delays[step - 1], "dead-letter-exchange": way_back, **CRASH_SAFE}
-        yield keeping_queue(wait, origin, as_arguments(settings))
+        yield wait_queue(wait, delays[step - 1], way_back, origin)
         yield plain_exchange(queue.sibling("exchange", way_back), "fanout", origin)
         yield make_binding(way_back, queue, origin=origin)
         yield make_binding(names.dead, following, "", {**rejected, "x-last-death-exchange": way_back}, origin)
@@ -103,11 +77,6 @@ def dead_letter_policy(
         "definition": {**carried_over(displaced), **settings},
     }
     return Resource(queue.sibling("policy", LadderNames(queue.name).policy), attributes, origin)
-
-
-def carried_over(policy: Resource | None) -> Attributes:
-    """What the policy of a ladder copies from the one that it displaces."""
-    return {key: value for key, value in policy["definition"].items() if key != ALTERNATE} if policy else {}
 
 
 def role_of(part: Resource, queue: Key) -> Role:
@@ -160,10 +129,10 @@ def recognise(resources: Resources) -> dict[Key, Part]:
     parts = {key: Part(queue, role_of(resources[key], queue)) for key, queue in owners.items()}
     for key, resource in resources.items():
         if key.kind == "binding" and (source := parts.get(source_of(resource))):
-            role = role_of(resource, source.queue)
+            role = role_of(resource, source.owner)
             # Anyone may listen on the error fanout: the ladder works the same, so that binding is theirs.
             if source.role is not Role.ERROR or role is Role.ERROR:
-                parts[key] = Part(source.queue, role)
+                parts[key] = Part(source.owner, role)
     return parts
 
 

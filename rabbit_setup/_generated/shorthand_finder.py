@@ -9,13 +9,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rabbit_setup._generated import ladder, shorthands
+from rabbit_setup._generated import chain, ladder, shorthands
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_EXCHANGES
 from rabbit_setup._model.names import (
     DEAD_LETTER_POLICY_PREFIX,
+    DELAY_POLICY_PREFIX,
     UNROUTABLE,
     UNROUTABLE_POLICY,
+    ChainNames,
     LadderNames,
 )
 from rabbit_setup._model.resource import Key, Resource, Resources
@@ -23,6 +25,7 @@ from rabbit_setup._model.units import format_duration
 from rabbit_setup._model.version import Version
 from rabbit_setup._routing.patterns import alternatives, names_in, unescaped
 from rabbit_setup._routing.policies import Policies
+from rabbit_setup._routing.router import Router
 
 _DEAD_LETTER_EXCHANGE, _STRATEGY, _OVERFLOW = "x-dead-letter-exchange", "x-dead-letter-strategy", "x-overflow"
 _CALLS_FOR_OVERFLOW = {"max-length", "max-length-bytes", "overflow"}
@@ -33,7 +36,7 @@ _UNROUTABLE_PATTERN = re.compile(re.escape(r"^(?!amq\.|(") + "(.*)" + re.escape(
 @dataclass(frozen=True)
 class Fold:
     host: Key
-    """The queue, vhost or permission whose entry gets the shorthand."""
+    """The queue, exchange, vhost or permission whose entry gets the shorthand."""
     shorthand: Mapping[str, Any]
     absorbed: Collection[Key] = ()
     trimmed: Mapping[Key, Resource] = field(default_factory=dict)
@@ -51,9 +54,11 @@ def find_folds(resources: Resources, version: Version, refused: Collection[Key])
         return (resource for key, resource in resources.items() if key.kind == kind and key not in refused)
 
     ladders = {fold.host: fold for fold in map(finder.ladder, hosts("queue")) if fold}
+    chains = {fold.host: fold for fold in map(finder.chain, hosts("exchange")) if fold}
     others = [
+        *chains.values(),
         *map(finder.unroutable, hosts("vhost")),
-        *(finder.permission(p, ladders) for p in hosts("permission")),
+        *(finder.permission(p, ladders, chains) for p in hosts("permission")),
     ]
     return [*ladders.values(), *filter(None, others)]
 
@@ -68,8 +73,14 @@ class _Finder:
             if key.kind == "binding":
                 self._bindings_from[source_of(resource)].append(resource)
                 self._bindings_to[destination_of(resource)].append(key)
-            elif key.kind == "policy" and not key.name.startswith(DEAD_LETTER_POLICY_PREFIX):
+            elif key.kind == "policy" and not key.name.startswith(
+                (DEAD_LETTER_POLICY_PREFIX, DELAY_POLICY_PREFIX)
+            ):
                 self._policies_in[key.vhost_key].append(resource)
+        self._router = Router(resources, version)
+        self._chains: dict[Key, list[Resource]] = defaultdict(list)
+        for key, part in chain.recognise(resources).items():
+            self._chains[part.owner].append(resources[key])
         self._policies = Policies((p for group in self._policies_in.values() for p in group), version)
 
     def _absorbed(self, generated: Iterable[Resource]) -> set[Key] | None:
@@ -110,6 +121,17 @@ class _Finder:
             added.add(_OVERFLOW)
         return _without(queue, "arguments", added)
 
+    def chain(self, exchange: Resource) -> Fold | None:
+        parts = self._chains.get(exchange.key)
+        if not (parts and (longest := chain.longest_delay(exchange.key, self._router))):
+            return None
+        sink = ChainNames(exchange.key.name).unroutable
+        drops = [r for r in parts if r.key.kind == "policy" or r.attributes.get("destination") == sink]
+        absorbed = self._absorbed([*chain.expand(exchange.key, longest), *drops])
+        return (
+            Fold(exchange.key, {"max_delay": format_duration(longest * 1000)}, absorbed) if absorbed else None
+        )
+
     def unroutable(self, vhost: Resource) -> Fold | None:
         own = self._resources.get(vhost.key.sibling("policy", UNROUTABLE_POLICY))
         choices = _UNROUTABLE_PATTERN.fullmatch(own["pattern"]) if own else None
@@ -126,17 +148,23 @@ class _Finder:
         }
         return Fold(vhost.key, {UNROUTABLE: {"except": left_out} if left_out else True}, absorbed, trimmed)
 
-    def permission(self, permission: Resource, ladders: Collection[Key]) -> Fold | None:
+    def permission(
+        self, permission: Resource, ladders: Collection[Key], chains: Collection[Key]
+    ) -> Fold | None:
         key = permission.key
         consume = names_in(permission["read"])
         with_ladder = [name for name in consume if key.sibling("queue", name) in ladders]
         resends = {LadderNames(name).resend for name in with_ladder}
         publish = ["" if n == "amq.default" else n for n in names_in(permission["write"]) if n not in resends]
+        gates = chain.gates(key, publish, chains, self._resources)
+        publish = [name for name in publish if name not in gates]
         named = [
             *(key.sibling("queue", name) for name in consume),
             *(key.sibling("exchange", name) for name in publish if name not in BUILT_IN_EXCHANGES),
         ]
-        is_exact = shorthands.least_privilege(consume, publish, with_ladder) == permission.attributes
+        is_exact = (
+            shorthands.least_privilege(consume, [*publish, *gates], with_ladder) == permission.attributes
+        )
         if not (is_exact and (consume or publish) and all(name in self._resources for name in named)):
             return None
         shorthand = {word: names for word, names in (("consume", consume), ("publish", publish)) if names}

@@ -1,4 +1,4 @@
-"""The objects that `unroutable`, `consume` and `publish` stand for, and the parts that ladders share."""
+"""The objects that `unroutable`, `consume` and `publish` stand for, and what ladders and chains share."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +12,7 @@ from rabbit_setup._model.names import (
     LadderNames,
 )
 from rabbit_setup._model.resource import Attributes, Key, Origin, Resource
+from rabbit_setup._routing.deaths import CRASH_SAFE
 from rabbit_setup._routing.patterns import escape, exactly, from_glob
 
 LOWEST_PRIORITY = -1_000_000
@@ -21,6 +22,21 @@ def keeping_queue(key: Key, origin: Origin | None = None, arguments: Attributes 
     """A quorum queue that drops nothing, however often it is browsed."""
     everything = {**(arguments or {}), "x-delivery-limit": BROWSABLE_DELIVERY_LIMIT}
     return Resource(key, QUEUE.from_file({"type": QUORUM, "arguments": everything}), origin)
+
+
+def as_arguments(settings: Attributes) -> Attributes:
+    return {f"x-{key}": value for key, value in settings.items()}
+
+
+def wait_queue(key: Key, milliseconds: int, then: str, origin: Origin | None = None) -> Resource:
+    """It holds each message this long, and lets go only once a queue behind the exchange `then` has it."""
+    settings = {"message-ttl": milliseconds, "dead-letter-exchange": then, **CRASH_SAFE}
+    return keeping_queue(key, origin, as_arguments(settings))
+
+
+def carried_over(policy: Resource | None) -> Attributes:
+    """What a generated policy copies from the one that it displaces."""
+    return {key: value for key, value in policy["definition"].items() if key != ALTERNATE} if policy else {}
 
 
 def plain_exchange(

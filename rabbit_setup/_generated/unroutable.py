@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 
-from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._generated.parts import recognise
 from rabbit_setup._generated.shorthands import LOWEST_PRIORITY, plain_exchange
 from rabbit_setup._kinds.exchange import ALTERNATE, EXCHANGE
 from rabbit_setup._kinds.providers import is_providers

@@ -8,6 +8,7 @@ from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Attributes, Key, Resource
 
 ALTERNATE = "alternate-exchange"
+DELAYED_MESSAGE = "x-delayed-message"
 CONSISTENT_HASH, JMS_TOPIC, LOCAL_RANDOM = "x-consistent-hash", "x-jms-topic", "x-local-random"
 RECENT_HISTORY = "x-recent-history"
 ONE_OF_ALL = ("x-random", "x-modulus-hash")

@@ -113,6 +113,12 @@ def parse_chain_part(name: str) -> tuple[str, int] | None:
     return (match[1], int(match[2] or 0)) if match else None
 
 
+def delayed_for(queue: str) -> str | None:
+    """The exchange, if the queue is named like one in which its delayed messages wait."""
+    part = parse_chain_part(queue)
+    return part[0] if part and (part[1] or queue == ChainNames(part[0]).due) else None
+
+
 def steps_in(seconds: int) -> list[int]:
     """The powers of two that add up to it, the largest first."""
     return [1 << bit for bit in reversed(range(seconds.bit_length())) if seconds >> bit & 1]

@@ -61,7 +61,7 @@ class Origin:
     body: LocatedMap | None = None
     """The entry as it stands in the file, shorthands included."""
     generated_by: Key | None = None
-    """The queue or vhost whose shorthand asked for this resource."""
+    """The queue, exchange or vhost whose shorthand asked for this resource."""
     shorthand: str = ""
     """That line, such as `retry: [1s, 5s]`."""
 

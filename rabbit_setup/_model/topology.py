@@ -138,6 +138,17 @@ class Declared:
         found = {new.sibling("queue", name): new for new, name in sources if name is not None}
         return {old: new for old, new in found.items() if old not in self.resources}
 
+    @cached_property
+    def shorthands(self) -> dict[Key, str]:
+        """By each queue, exchange and vhost that generates queues, the line that asks for them."""
+        origins = (queue.origin for queue in self.of_kind("queue"))
+        return {origin.generated_by: origin.shorthand for origin in origins if origin and origin.generated_by}
+
+    @property
+    def chains(self) -> list[Key]:
+        """The exchanges that have `max_delay`."""
+        return [owner for owner in self.shorthands if owner.kind == "exchange"]
+
     def error_queue(self, queue: Key) -> Key | None:
         """Where its failures end up: the one that is generated for it, or the one that it names."""
         name = LadderNames(queue.name).error if queue in self.ladders else self.setting(queue, "error_queue")

@@ -1,7 +1,8 @@
 """What `status` reads: each declared queue with its wait queues and error queue, and the clients."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rabbit_setup._generated.ladder import wait_queues_among
 from rabbit_setup._management.client import in_parallel
@@ -13,7 +14,7 @@ from rabbit_setup._model.clients import VhostClients
 from rabbit_setup._model.counts import MISSING, Counts
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.links import Link
-from rabbit_setup._model.names import UNROUTABLE, LadderNames
+from rabbit_setup._model.names import UNROUTABLE, ChainNames, LadderNames, delayed_for
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import listed, quoted
 from rabbit_setup._model.topology import Declared
@@ -61,6 +62,8 @@ class VhostStatus:
     unroutable: int | None
     links: Sequence[Link] = ()
     renames: Sequence[RenameStatus] = ()
+    delayed: Mapping[str, int | None] = field(default_factory=dict)
+    """By exchange, how many messages wait for their time."""
 
 
 def own_queues(declared: Declared) -> dict[Key, list[Key]]:
@@ -108,7 +111,9 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
         waits[name].update(LadderNames(name).wait_queue(*step) for step in enumerate(ladder.delays, 1))
     generated = [queue for name in ladders for queue in (LadderNames(name).error, *waits[name])]
     named = [key.name for key in declared.named_error_queues if key.vhost_key == vhost]
-    counts = listing.count([*(key.name for key in queues), *generated, *named, UNROUTABLE])
+    chains = _chains(declared, vhost, listing.names)
+    in_chains = [name for names in chains.values() for name in names]
+    counts = listing.count([*(key.name for key in queues), *generated, *named, *in_chains, UNROUTABLE])
     if protocols := uncounted_protocols(session, vhost.name):
         counts = {name: _without_zero_rates(own, protocols) for name, own in counts.items()}
     renames = unfinished_renames(session, vhost, listing)
@@ -130,4 +135,20 @@ def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[K
         catches,
         counts[UNROUTABLE].messages if catches else None,
         renames=renames,
+        delayed={key: sum_if_known([counts[name].messages for name in own]) for key, own in chains.items()},
     )
+
+
+def _chains(declared: Declared, vhost: Key, live: Iterable[str]) -> dict[str, list[str]]:
+    """By declared exchange, the queues in which its delayed messages wait. Retired ones are among them."""
+    names = {*live, *(ChainNames(key.name).due for key in declared.chains if key.vhost_key == vhost)}
+    found = defaultdict(list)
+    for name in sorted(names):
+        exchange = delayed_for(name)
+        if (
+            exchange
+            and vhost.sibling("exchange", exchange) in declared.resources
+            and ChainNames(exchange).due in names
+        ):
+            found[exchange].append(name)
+    return found

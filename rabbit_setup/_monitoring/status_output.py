@@ -116,7 +116,8 @@ def status_text(vhosts: Sequence[VhostStatus]) -> str:
             title += f": {_number(vhost.unroutable)} unroutable"
         table = text_table([_HEADING, *map(_row, vhost.queues)], range(1, len(_HEADING) - 1))
         links = (f"{k.kind.title()} {quoted(k.name)} is {k.state}: {k.detail}" for k in vhost.links)
-        remarks = [*links, *map(_rename_text, vhost.renames)]
+        delayed = (f"Delayed for {quoted(name)}: {_number(count)}" for name, count in vhost.delayed.items())
+        remarks = [*delayed, *links, *map(_rename_text, vhost.renames)]
         sections.append("\n".join([title, table if vhost.queues else "No queue is declared.", *remarks]))
     return "\n\n".join(sections) or "The files declare no vhost."
 
@@ -153,6 +154,11 @@ def status_json(vhosts: Sequence[VhostStatus]) -> dict[str, object]:
         "vhosts": [
             {"connection": vhost.key.connection, "vhost": vhost.key.name, "unroutable": vhost.unroutable}
             for vhost in vhosts
+        ],
+        "delays": [
+            {"connection": vhost.key.connection, "vhost": vhost.key.name, "exchange": name, "waiting": count}
+            for vhost in vhosts
+            for name, count in vhost.delayed.items()
         ],
         "renames": [
             {

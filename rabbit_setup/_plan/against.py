@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from rabbit_setup._generated.ladder import Role, recognise
+from rabbit_setup._generated.parts import recognise
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._model.connection import HEADER_PREFIX, LOGINS
@@ -100,8 +101,8 @@ def _left_by_prune(
     parts = recognise(old.resources)
     for key, resource in old.resources.items():
         part = parts.get(key)
-        is_retired = part and part.queue in new.resources and part.role is not Role.ERROR
-        subject = part.queue if part else subject_of(resource)
+        is_retired = part and part.owner in new.resources and part.role is not Role.ERROR
+        subject = part.owner if part else subject_of(resource)
         if not (key in new.resources or key in pruned or is_retired or subject in new.renames):
             why = _OF_APP if key.kind == "binding" and new.is_apps(destination_of(resource)) else _NOT_OWNED
             if not (resource.generated_by or _is_owned_whole(resource, new)):

@@ -117,8 +117,8 @@ class BrokerFacts(Facts):
 def _with_users(session: Session, renames: Sequence[Rename], transition: Transition) -> list[Rename]:
     """Each with who still uses its old queue."""
     olds = {rename.old for rename in renames}
-    parts = transition.ladders.items() if olds else ()
-    ladders = {key: part.queue for key, part in parts if key.kind == "queue" and part.queue in olds}
+    parts = transition.parts.items() if olds else ()
+    ladders = {key: part.owner for key, part in parts if key.kind == "queue" and part.owner in olds}
     counts = count_queues(session, [*olds, *ladders])
 
     def users(old: Key) -> Iterator[str]:
@@ -131,7 +131,7 @@ def _with_users(session: Session, renames: Sequence[Rename], transition: Transit
             yield f"consumed by {consumers_of(session, old)}"
         elif held.is_polled:
             yield "a worker polls it"
-        if any(binding.key not in transition.ladders for binding in transition.reaches.of(old).bindings):
+        if any(binding.key not in transition.parts for binding in transition.reaches.of(old).bindings):
             yield "it still has its bindings"
         if held.publish_rate:
             publishers = read_clients(session, old.vhost).publishers

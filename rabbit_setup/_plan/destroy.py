@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._generated.parts import recognise
 from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._kinds.providers import is_providers
@@ -63,7 +63,7 @@ class Destroy(Intent):
 def _destruction(declared: Declared, snapshot: Snapshot, only: Collection[Key] | None) -> Comparison:
     live = snapshot.resources
     dependents = Dependents(live, snapshot.cluster.version)
-    owners = {key: part.queue for key, part in recognise(live).items()}
+    owners = {key: part.owner for key, part in recognise(live).items()}
     ours = {key for key in live if key in declared.resources or owners.get(key) in declared.resources}
     chosen = ours if only is None else _closure(only, ours, owners, dependents)
     skipped: dict[Key, str] = {}

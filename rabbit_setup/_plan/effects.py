@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from rabbit_setup._generated.ladder import Role, carried_over, recognise
+from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._generated.roles import Role
+from rabbit_setup._generated.shorthands import carried_over
 from rabbit_setup._kinds import KINDS, is_destination
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose

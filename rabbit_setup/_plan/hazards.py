@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from rabbit_setup._frameworks import messenger
 from rabbit_setup._kinds import KINDS, is_destination, subject_of
+from rabbit_setup._kinds.exchange import DELAYED_MESSAGE
 from rabbit_setup._kinds.queue import STREAM
 from rabbit_setup._model.clients import Consumer
 from rabbit_setup._model.counts import NO_BROKER, Counts
 from rabbit_setup._model.plan import DROPS_CONSUMERS, LOSES_MESSAGES, Hazard, Method, PlannedStep, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.text import counted, listed, quoted
-from rabbit_setup._plan import access, consumers, interim, moves, publishers, redeclare
+from rabbit_setup._plan import access, consumers, delays, interim, moves, publishers, redeclare
 from rabbit_setup._plan.dead_letters import DeadLetters, feeders_of, order_dead_letters
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Facts
@@ -36,12 +37,14 @@ def assess(
 ) -> Assessed:
     """Each step with its hazards, its notes and its method. What was remarked before stands."""
     assessment = facts and _Assessment(transition, in_order, remarks, facts)
-    planned = {}
+    shortenings, planned = delays.shortenings(transition) if facts else {}, {}
     for step in in_order:
         known = remarks.get(step.key) or _NO_REMARKS
         # Creating what carries messages puts nothing at risk.
         is_harmless = step.action == "create" and is_destination(subject_of(step.resource))
         found = assessment.of(step) if assessment and not is_harmless else _Found()
+        if step.key in shortenings:
+            found = found._replace(hazards=[*found.hazards, shortenings[step.key]])
         names = {hazard.name for hazard in found.hazards}
         planned[step.key] = step.planned(
             hazards=(*found.hazards, *(hazard for hazard in known.hazards if hazard.name not in names)),
@@ -79,6 +82,7 @@ class _Assessment:
         ]
         self._tightenings = tightenings(transition, in_order)
         self._feeders = feeders_of(transition)
+        self._delayed = delays.waiting_for(transition)
         self._facts = facts
         self._cut_off = {
             s.key: cut for s in transition.steps if (cut := publishers.cut_off_by(s, transition))
@@ -102,7 +106,9 @@ class _Assessment:
         """Those whose counts matter; and those of them for which it matters whether they are empty."""
         renames = {step.renames: step.key for step in self._transition.steps if step.renames}
         to_prove = [found.queue for group in self._tightenings.values() for found in group]
-        to_prove += [queue for queues in self._feeders.values() for queue in queues]
+        to_prove += [
+            queue for queues in (*self._feeders.values(), *self._delayed.values()) for queue in queues
+        ]
         to_prove += [
             s.key for s in self._queue_steps if s.action == "delete" or self._matters_if_empty(s.key, s.key)
         ]
@@ -125,6 +131,7 @@ class _Assessment:
             *(move.hazards() if move else ()),
             *self._of_queue(step, held),
             *self._of_policy(step),
+            *self._of_exchange(step),
             *publishers.hazards(step, transition, self._cut_off.get(step.key, {}), self._counts),
             *access.hazards(step, transition, self._facts),
             *(consumers.hazards(step, held.takers, attached) if is_moved else ()),
@@ -197,6 +204,17 @@ class _Assessment:
             why = _why_not_carried(step.before, held) or "an earlier run began to replace it without them"
             yield Hazard(LOSES_MESSAGES, f"it {held.in_words()}, and messages cannot be carried over: {why}")
             yield from self._of_dropping_consumers(step.key, held)
+
+    def _of_exchange(self, step: Step) -> Iterator[Hazard]:
+        was = step.before if step.key.kind == "exchange" else None
+        if was and was["type"] == DELAYED_MESSAGE and (step.action == "delete" or must_delete_first(step)):
+            yield Hazard(LOSES_MESSAGES, "the plugin may hold delayed messages for it, which go with it")
+        elif not all(map(self._is_idle, self._delayed.get(step.key, ()))):
+            yield Hazard(
+                LOSES_MESSAGES,
+                "delayed messages may wait for it, and one that falls due in the moment "
+                "before its bindings are back is lost",
+            )
 
     def _of_policy(self, step: Step) -> Iterator[Hazard]:
         threats = (found.threat(self._counts[found.queue]) for found in self._tightenings.get(step.key, ()))

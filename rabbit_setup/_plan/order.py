@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Generic, TypeVar
 
-from rabbit_setup._generated.ladder import Role, role_of
+from rabbit_setup._generated.parts import role_of
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, slot_of, source_of
 from rabbit_setup._model.plan import Step

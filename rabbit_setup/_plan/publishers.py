@@ -115,7 +115,7 @@ def notes_on_renaming(old: Key, transition: Transition) -> Iterator[str]:
         for b in transition.dependents.bindings(old)
         if transition.stays(b.key) and not b.facts.get("internal")
     )
-    if moved := [_route(binding) for binding in bindings if binding.key not in transition.ladders]:
+    if moved := [_route(binding) for binding in bindings if binding.key not in transition.parts]:
         yield f"Takes over {counted(len(moved), 'binding')}: {listed(moved, 10)}."
 
 

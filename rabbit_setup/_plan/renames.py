@@ -40,7 +40,7 @@ def with_marked_renames(declared: Declared, snapshot: Snapshot) -> dict[Key, Key
 def pending_renames(declared: Declared, snapshot: Snapshot) -> list[Rename]:
     """Those whose old queue, or a part of its ladder, is still there."""
     live, renames = snapshot.resources, with_marked_renames(declared, snapshot)
-    with_ladder = {part.queue for part in recognise(live).values()} if renames else set()
+    with_ladder = {part.owner for part in recognise(live).values()} if renames else set()
     return [
         Rename(old, new, tuple(_old_rights(old, new, declared, old in with_ladder)))
         for old, new in renames.items()

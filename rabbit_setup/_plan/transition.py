@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from rabbit_setup._generated.ladder import Part, recognise
+from rabbit_setup._generated.parts import recognise
+from rabbit_setup._generated.roles import Part
 from rabbit_setup._kinds.binding import destination_of, slot_of, source_of
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes, Key, Resource, Resources
@@ -36,7 +37,7 @@ class Transition:
         return Dependents(self.snapshot.resources, self.version)
 
     @cached_property
-    def ladders(self) -> dict[Key, Part]:
+    def parts(self) -> dict[Key, Part]:
         """As they are before."""
         return recognise(self.snapshot.resources)
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rabbit_setup._frameworks import messenger
-from rabbit_setup._generated.ladder import Part, Role, recognise
+from rabbit_setup._generated.parts import recognise
+from rabbit_setup._generated.roles import Part, Role
 from rabbit_setup._kinds import KINDS, subject_of
 from rabbit_setup._kinds.binding import destination_of, redirected, source_of
 from rabbit_setup._kinds.exchange import CONSISTENT_HASH
@@ -46,7 +47,7 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
     live, login = snapshot.resources, snapshot.cluster.login
     scopes = {**declared.scopes, **dict.fromkeys(pruned_vhosts(declared, live) if prune else (), _EVERYTHING)}
     parts = recognise(live)
-    owners = {key: part.queue for key, part in parts.items()}
+    owners = {key: part.owner for key, part in parts.items()}
     # These are never pruned, nor are their bindings and the parts of their ladders.
     left_unfinished = snapshot.replacements.keys() - declared.resources.keys()
     spared = left_unfinished | _shovel_queues(live, scopes, declared, prune=prune)
@@ -70,11 +71,11 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
             continue
         is_spared = source in left_unfinished or spared.intersection((subject, owners.get(subject)))
         is_second_weight = (source, subject) in weighted and resource["routing_key"].isdecimal()
-        if new := renames.get(part.queue if part else owners.get(subject, subject)):
+        if new := renames.get(part.owner if part else owners.get(subject, subject)):
             _leave_to_rename(
                 resource, part, new, declared, result, prune=prune and scope.covers("queues", new.name)
             )
-        elif part and part.queue in declared.resources and part.role is not Role.ERROR:
+        elif part and part.owner in declared.resources and part.role is not Role.ERROR:
             _retire(resource, part, declared, result)
         elif key.kind == "binding" and declared.is_apps(subject):
             continue
@@ -114,11 +115,11 @@ def _leave_to_rename(
 
 
 def _retire(resource: Resource, part: Part, declared: Declared, result: Undeclared) -> None:
-    """A part that a declared queue's ladder no longer has. Routes go now; what may hold messages waits."""
-    if part.role in (Role.ROUTE, Role.POLICY):
-        ladder = declared.ladders.get(part.queue)
-        shorthand = ladder.origin.shorthand if ladder else ""
-        result.deletions.append(deletion(resource, part.queue, shorthand))
+    """A part that a declared ladder or chain no longer has. Routes go now; what messages need waits."""
+    shorthand = declared.shorthands.get(part.owner, "")
+    is_needed_last = part.owner.kind == "exchange" and not shorthand
+    if part.role is Role.ROUTE or (part.role is Role.POLICY and not is_needed_last):
+        result.deletions.append(deletion(resource, part.owner, shorthand))
     elif part.role is not Role.WAY_BACK:
         result.cleanup.append(resource)
 
@@ -129,7 +130,7 @@ def _is_owned(resource: Resource, owner: Key | None, scope: Scope) -> bool:
         return scope.covers(section, name)
     # The error queue's fanout stays if the queue does.
     is_ignored = scope.ignores("queues" if name == LadderNames(owner.name).error else section, name)
-    return scope.covers("queues", owner.name) and not is_ignored
+    return scope.covers(KINDS[owner.kind].section, owner.name) and not is_ignored
 
 
 def _shovel_queues(live: Resources, scopes: dict[Key, Scope], declared: Declared, *, prune: bool) -> set[Key]:

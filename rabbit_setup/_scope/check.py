@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from rabbit_setup._generated.ladder import Role, recognise
+from rabbit_setup._generated.parts import recognise
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._kinds import KINDS, is_built_in, is_destination
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose, in_file_order
-from rabbit_setup._model.names import LadderNames
+from rabbit_setup._model.names import ChainNames, LadderNames
 from rabbit_setup._model.plan import Rename, Step
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.text import listed, quoted
@@ -152,23 +153,25 @@ class _Check:
             return self._covers_name(key, *KINDS[key.kind].name_in_scope(resource))
         # A binding out of a ladder takes its queue's dead letters. Anyone may listen on the error fanout.
         ladders = (parts.get(source_of(resource)) for _, parts in self._states)
-        ends = [destination_of(resource), *(p.queue for p in ladders if p and p.role is not Role.ERROR)]
+        ends = [destination_of(resource), *(p.owner for p in ladders if p and p.role is not Role.ERROR)]
         return all(map(self._covers_end, ends))
 
     def _covers_end(self, key: Key) -> bool:
         return self._covers_name(key, KINDS[key.kind].section, key.name)
 
     def _covers_name(self, key: Key, section: str, name: str) -> bool:
-        """A part of a ladder belongs to its queue, unless it takes the place of something else."""
+        """A part of a ladder or a chain belongs to its owner, unless it takes the place of something else."""
         if self._scope.covers(key.vhost, section, name):
             return True
         found = [parts.get(key) for resources, parts in self._states if key in resources]
-        return bool(found) and all(p and self._scope.covers(key.vhost, "queues", p.queue.name) for p in found)
+        return bool(found) and all(
+            p and self._scope.covers(key.vhost, KINDS[p.owner.kind].section, p.owner.name) for p in found
+        )
 
     def _follows_from(self, resource: Resource, outside: Resources) -> bool:
         """One finding for a vhost or a queue stands for all that comes with it."""
         key = resource.key
-        holders = [parts[key].queue for _, parts in self._states if key in parts]
+        holders = [parts[key].owner for _, parts in self._states if key in parts]
         holders += [destination_of(resource)] if key.kind == "binding" else []
         holders += [key.vhost_key] if key.kind != "vhost" and not self._scope.lists(key.vhost) else []
         return any(holder in outside for holder in holders)
@@ -217,6 +220,7 @@ class _Check:
         globs = [glob for section in sections for glob in self._scope.globs(vhost, section)]
         ladders = map(LadderNames, self._scope.globs(vhost, "queues"))
         globs += [name for names in ladders for name in (names.error, names.resend)]
+        globs += [ChainNames(glob).gate for glob in self._scope.globs(vhost, "exchanges")]
         if reached:
             what = listed((f"{key.kind} {quoted(key.name)}" for key in reached), 3)
         elif names := beyond(pattern, globs):

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from rabbit_setup._files.allowance import address_of, allows
 from rabbit_setup._generated.ladder import has_routing_name
 from rabbit_setup._kinds.binding import destination_of, source_of
-from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_TYPES, JMS_TOPIC, RECENT_HISTORY
+from rabbit_setup._kinds.exchange import ALTERNATE, BUILT_IN_TYPES, DELAYED_MESSAGE, JMS_TOPIC, RECENT_HISTORY
 from rabbit_setup._kinds.links import End, link_ends, link_places, link_uris
 from rabbit_setup._kinds.parameter import OTHER_KINDS_COMPONENTS, SHOVEL, UPSTREAM, UPSTREAM_SET
 from rabbit_setup._model.diagnostic import Severity
@@ -101,7 +101,7 @@ class MessageFlow:
         if exchange.name.startswith(_CARRY_EVERYONES) or (not found and has_routing_name(exchange.name)):
             yield Fault((), f"would take other teams' messages from {name}", cure)
         elif found:
-            is_delayed = found["type"] == "x-delayed-message"
+            is_delayed = found["type"] == DELAYED_MESSAGE
             if (
                 found["arguments"].get("x-delayed-type") if is_delayed else found["type"]
             ) not in _COPYING_TYPES:

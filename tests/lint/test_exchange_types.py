@@ -42,7 +42,10 @@ def keys(*texts):
         (("x-random", keys("a", "b")), []),
         (("x-random", [{"arguments": {"x-match": "all"}}]), ["ignored-header"]),
         (("x-modulus-hash", keys(""), {"hash-header": "id"}), ["unknown-argument"]),
-        (("x-delayed-message", keys("1"), {"x-delayed-type": HASH, "hash-header": "id"}), []),
+        (
+            ("x-delayed-message", keys("1"), {"x-delayed-type": HASH, "hash-header": "id"}),
+            ["delayed-message-plugin"],
+        ),
         (("x-consistent-hashing", keys("1")), ["unknown-exchange-type"]),
     ],
 )

@@ -2,7 +2,8 @@
 
 import pytest
 
-from rabbit_setup._generated.ladder import Role, recognise
+from rabbit_setup._generated.ladder import recognise
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._plan.converge import Converge
 from rabbit_setup._plan.destroy import Destroy
 from tests.support.plans import broker_like, files

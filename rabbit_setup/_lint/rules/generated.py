@@ -1,4 +1,4 @@
-"""Policies that break what `retry`, `error_queue` and `unroutable` generate."""
+"""Policies that break what `retry`, `error_queue`, `max_delay` and `unroutable` generate."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from rabbit_setup._model.resource import Attributes, Resource
 from rabbit_setup._model.text import listed, printable, quoted
 from rabbit_setup._routing.policies import POLICY_KINDS
 
-_GENERATED_NAMES = rf".*\.(error|retry\.\d+\.\w+)$|{UNROUTABLE}$"
+_GENERATED_NAMES = rf".*\.(error|retry\.\d+\.\w+|delay\.\w+)$|{UNROUTABLE}$"
 _HARMS = {
     "message-ttl": "would expire messages early in",
     "expires": "would delete",

@@ -8,7 +8,7 @@ from rabbit_setup._kinds.settings import PARAMETER_KEYS_SINCE, POLICY_KEYS
 from rabbit_setup._kinds.vhost import PROTECTED
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
-from rabbit_setup._model.names import LadderNames
+from rabbit_setup._model.names import ChainNames, LadderNames
 from rabbit_setup._model.resource import Resource, split_name
 from rabbit_setup._model.version import Since, Version
 from rabbit_setup._routing.policies import APPLY_TO, POLICY_KINDS, type_of
@@ -34,6 +34,11 @@ def needs_newer_rabbitmq(context: Context) -> Iterator[Finding]:
         message = lacks(ladder.keyword, Since.LADDERS)
         parts = (key.sibling("exchange", LadderNames(key.name).dead),)
         yield Finding(context.resources[key], message, _UPGRADE, ladder.origin.span, also=parts)
+    for key in context.declared.chains if context.version < Since.LADDERS else ():
+        parts = (key.sibling("exchange", ChainNames(key.name).gate),)
+        yield Finding(
+            context.resources[key], lacks("max_delay", Since.LADDERS), _UPGRADE, ("max_delay",), also=parts
+        )
     for parameter in context.written("parameter"):
         value = parameter["value"]
         is_known = split_name(parameter.key.name)[0] in (SHOVEL, UPSTREAM) and isinstance(value, dict)

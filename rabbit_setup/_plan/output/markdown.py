@@ -135,7 +135,7 @@ def _picture(changeset: Changeset, resources: Resources) -> str:
     """The changed queues, exchanges and bindings, with what feeds those queues."""
     steps = [step for step in changeset.steps if not step.part_of]
     changes: dict[Key, str] = {
-        s.part_of: "update" for s in changeset.steps if s.part_of and s.part_of.kind == "queue"
+        s.part_of: "update" for s in changeset.steps if s.part_of and is_destination(s.part_of)
     }
     changes |= {s.key: s.action for s in steps if is_destination(s.key)}
     bindings = [step for step in steps if step.key.kind == "binding"]

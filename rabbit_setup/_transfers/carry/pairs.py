@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from rabbit_setup._generated import chain
 from rabbit_setup._generated.ladder import delays_of, recognise
 from rabbit_setup._kinds.binding import destination_of
 from rabbit_setup._model.names import LadderNames, parse_wait_queue
@@ -25,13 +27,18 @@ class BrokerView(Router):
         super().__init__(snapshot.resources, snapshot.cluster.version)
         self.snapshot = snapshot
         self.work_queues = {
-            key: part.queue for key, part in recognise(self.resources).items() if key.kind == "queue"
+            key: part.owner for key, part in recognise(self.resources).items() if key.kind == "queue"
         }
         """By wait queue or error queue."""
         self.ladder_queues: dict[Key, list[Key]] = defaultdict(list)
         """By work queue. Retired wait queues are among them."""
         for key, queue in sorted(self.work_queues.items()):
             self.ladder_queues[queue].append(key)
+
+    @cached_property
+    def delay_steps(self) -> dict[Key, tuple[str, int]]:
+        parts = chain.recognise(self.resources).items()
+        return {key: (part.owner.name, step) for key, part in parts if (step := chain.step_of(key))}
 
     def wait_queues(self, queue: Key) -> list[Key]:
         """Those in use, in the order of their steps."""
@@ -52,6 +59,8 @@ class Passage:
     """How many the target's ladder has."""
     step_exchanges: Sequence[str]
     """Those of the target's ladder, in order, if the target is its work queue."""
+    delay_step: tuple[str, int] | None = field(default=None, kw_only=True)
+    """The exchange and the seconds, if the target is a step of a delay chain."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,7 @@ def pairs_between(old: BrokerView, source: Key, new: BrokerView, target: Key) ->
                 is_left_to_consumers=is_left_to_consumers(old.settings(start)),
                 delivery_limit=delivery_limit(old, start),
                 interruption_risk=risk and f"The old {quoted(start.name)} {risk}.",
+                delay_step=new.delay_steps.get(end),
                 obstacle=_obstacle(old, start, new, end, ways_in),
             )
             pairs.append(pair)

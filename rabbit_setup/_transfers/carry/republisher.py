@@ -1,19 +1,28 @@
 """Make the copies for one queue, and the exchange that leads to it alone, whatever the routing key."""
 
+import math
+import time
 from contextlib import suppress
 from dataclasses import replace
 
 from rabbit_setup._amqp import header_names, history
 from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
-from rabbit_setup._amqp.copies import counted_in, moved_copy, readdressed, with_its_priority
+from rabbit_setup._amqp.copies import counted_in, delayed, moved_copy, readdressed, with_its_priority
 from rabbit_setup._amqp.errors import AccessRefusedError
 from rabbit_setup._amqp.messages import Delivery, Outgoing
 from rabbit_setup._amqp.requests import rehearse_publish
+from rabbit_setup._generated.chain import steps_up_to
 from rabbit_setup._generated.holding import Holding
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.errors import BrokerError
-from rabbit_setup._model.names import LadderNames, parse_step_exchange, parse_wait_queue
+from rabbit_setup._model.names import (
+    ChainNames,
+    LadderNames,
+    parse_step_exchange,
+    parse_wait_queue,
+    step_header,
+)
 from rabbit_setup._model.resource import Key
 from rabbit_setup._transfers.carry.pairs import Passage
 
@@ -40,7 +49,8 @@ class Republisher:
             options = {"exchange_type": "fanout", "auto_delete": True, "arguments": {ALTERNATE: fanout}}
             channel.call("exchange_declare", exchange=fanout, **options)
             channel.call("queue_bind", queue=passage.target.name, exchange=fanout, routing_key="")
-        for exchange in (fanout, *passage.step_exchanges):
+        starts = [ChainNames(passage.delay_step[0]).start] if passage.delay_step else []
+        for exchange in (fanout, *passage.step_exchanges, *starts):
             connection.wait(rehearse_publish(connection, exchange))
         self._may_use_default = False
         with suppress(AccessRefusedError):
@@ -60,6 +70,8 @@ class Republisher:
         copy = moved_copy(
             delivery, self._exchange(delivery), queue=_failed_in(delivery, old), last_hop=is_last_hop
         )
+        if passage.delay_step:
+            return _with_rest_of_delay(copy, *passage.delay_step)
         if not copy.exchange:
             copy = readdressed(copy, "", passage.target.name)
         if self._skipped_step:
@@ -79,6 +91,17 @@ class Republisher:
         by_name = "" in (delivery.exchange, history.original_exchange(delivery))
         is_addressed = delivery.routing_key in (passage.source.name, passage.target.name)
         return "" if self._may_use_default and by_name and is_addressed else self._fanout
+
+
+def _with_rest_of_delay(copy: Outgoing, exchange: str, step: int) -> Outgoing:
+    """Without a due time, the message waits in its step again from the start."""
+    headers = copy.properties.headers
+    smaller = sum(s for s in steps_up_to(step - 1) if step_header(s).items() <= headers.items())
+    due = headers.get(header_names.DUE)
+    left = math.ceil(due / 1000 - time.time()) if isinstance(due, int) else math.inf
+    rest = delayed(copy, exchange, int(max(1, smaller, min(left, step + smaller))))
+    # Past the gate, since the new max_delay may be lower than the one that let it in.
+    return rest._replace(exchange=ChainNames(exchange).start)
 
 
 def _failed_in(delivery: Delivery, work_queue: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rabbit_setup._amqp.counts import sure_counts
+from rabbit_setup._generated.chain import step_of
 from rabbit_setup._kinds.queue import QUEUE, STREAM
 from rabbit_setup._management.counts import ready_bytes, require_running
 from rabbit_setup._management.reader import read_alarms
@@ -87,8 +88,8 @@ def survey(old_session: Session, new_session: Session, selection: MigrationScope
                 left[key] = reason
             else:
                 pairs.append(by_source[key])
-    # Wait queues come first, since they feed their work queues.
-    pairs.sort(key=lambda pair: pair.source == pair.source_work_queue)
+    # What feeds another queue comes before it: the steps of delays, and then wait queues.
+    pairs.sort(key=lambda pair: (-step_of(pair.source), pair.source == pair.source_work_queue))
     absent = (queue for queue in declared.of_kind("queue") if queue.key not in new.resources)
     missing = [queue.key for queue in absent if selection.takes(queue.key, _work_queue(queue))]
     vhosts = {name: new_name for name, new_name in wanted.items() if name in old.snapshot.vhosts}

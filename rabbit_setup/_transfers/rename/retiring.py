@@ -72,7 +72,7 @@ class RetireWorld:
 
     def act(self, action: Do | Carry, goal: Goal) -> bool:
         view = self._view
-        parts = [key for key, part in self._ladders.items() if part.queue == self._old]
+        parts = [key for key, part in self._ladders.items() if part.owner == self._old]
         doomed = [view.resources[key] for key in dict.fromkeys([*self._queues, *parts])]
         gone = remove_if_idle(self._session, doomed, view, self._journal)
         self._journal.cleaned += gone or ()

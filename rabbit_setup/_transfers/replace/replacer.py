@@ -166,12 +166,12 @@ class Replacer:
         had_ladder = swap.was["arguments"].get("x-dead-letter-exchange") == names.dead
         if had_ladder or key.sibling("policy", names.policy) in before.resources:
             return
-        if not any(part.queue == key for part in recognise(self._context.snapshot.resources).values()):
+        if not any(part.owner == key for part in recognise(self._context.snapshot.resources).values()):
             return
         live = self._session.snapshot([key.vhost]).resources
         # What a killed run has made is in the snapshot too.
         older = {} if key in before.replacements else before.resources
-        parts = [live[k] for k, part in recognise(live).items() if part.queue == key and k not in older]
+        parts = [live[k] for k, part in recognise(live).items() if part.owner == key and k not in older]
         delete(self._session.client, [part for part in parts if part.key.kind == "policy"])
         if remove_if_idle(self._session, parts, Router(live, before.cluster.version), self._journal) is None:
             self._journal.notes.append(
