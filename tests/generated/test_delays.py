@@ -155,7 +155,12 @@ def test_a_plain_client_delays_and_unroutable_messages_block_nothing(each_projec
     assert exported["exchanges"]["later"] == {"type": "topic", "max_delay": "5s"}
     assert (list(exported["queues"]), exported.get("policies")) == (["mail"], None)
     assert exported["permissions"][project.vhost] == {"publish": ["later"]}
-    assert project.run("destroy", "--yes", *allow("loses-messages", "interrupts-publishers", "revokes-access")).code == 0
+    assert (
+        project.run(
+            "destroy", "--yes", *allow("loses-messages", "interrupts-publishers", "revokes-access")
+        ).code
+        == 0
+    )
     assert project.definitions() is None
 
 

@@ -21,7 +21,7 @@ def test_every_generated_object_is_recognised_with_its_role():
     parts = recognise(broker_like(topology).resources)
 
     assert parts.keys() == {key for key, resource in topology.resources.items() if resource.generated_by}
-    assert {part.role for part in parts.values()} == set(Role)
+    assert {part.role for part in parts.values()} == set(Role) - {Role.ENTRANCE}
 
 
 @pytest.mark.parametrize(
