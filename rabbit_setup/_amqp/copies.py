@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rabbit_setup._amqp import header_names as names
@@ -128,8 +129,13 @@ def delayed(message: Outgoing, exchange: str, seconds: int) -> Outgoing:
         return message._replace(exchange=exchange, properties=properties._replace(headers=headers))
     if properties.expiration is not None:  # it would end the wait
         headers = headers.adding({names.EXPIRATION: properties.expiration})
-    properties = properties._replace(headers=headers.adding(delay_headers(seconds)), expiration=None)
+    properties = properties._replace(headers=headers.adding(_step_headers(seconds)), expiration=None)
     return message._replace(exchange=ChainNames(exchange).gate, properties=properties)
+
+
+@lru_cache(1024)
+def _step_headers(seconds: int) -> Headers:
+    return Headers.of(delay_headers(seconds))
 
 
 def held_copy(delivery: Delivery, exchange: str, *, queue: str) -> Outgoing:

@@ -39,10 +39,11 @@ def read_short_string(data: bytes, start: int) -> tuple[str, int]:
 class Headers(Mapping[str, Any]):
     """Read-only. A value that cannot be decoded reads as its bytes."""
 
-    __slots__ = ("_fields",)
+    __slots__ = ("_encoded", "_fields")
 
     def __init__(self, fields: dict[str, bytes]) -> None:
         self._fields = fields
+        self._encoded = b""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Headers":
@@ -70,8 +71,10 @@ class Headers(Mapping[str, Any]):
         return cls(fields), end
 
     def encode(self) -> bytes:
-        table = b"".join([short_string(name) + value for name, value in self._fields.items()])
-        return _LENGTH.pack(len(table)) + table
+        if not self._encoded:  # the messages of a batch share their headers
+            table = b"".join([short_string(name) + value for name, value in self._fields.items()])
+            self._encoded = _LENGTH.pack(len(table)) + table
+        return self._encoded
 
     def encoded_fields(self) -> frozenset[tuple[str, bytes]]:
         """For comparing. The order is left out, since the broker may sort the fields when it adds one."""

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+from rabbit_setup._amqp.header_names import DUE
 from rabbit_setup._amqp.headers import NO_HEADERS, Headers, read_short_string, short_string
+from rabbit_setup._model.names import ChainNames
 
 PERSISTENT = 2
 DELIVERY_COUNTERS = ("x-delivery-count", "x-acquired-count")
 _GUESSED_HEADER_BYTES = 100
+_GATE_SUFFIX = ChainNames("").gate
 
 
 class Properties(NamedTuple):
@@ -77,6 +80,15 @@ class Outgoing(NamedTuple):
     routing_key: str
     properties: Properties
     body: bytes
+
+    @property
+    def is_delayed(self) -> bool:
+        return self.exchange.endswith(_GATE_SUFFIX) and DUE in self.properties.headers
+
+    @property
+    def destination(self) -> str:
+        """The exchange that the user named. A delayed message goes to that exchange's chain first."""
+        return self.exchange.removesuffix(_GATE_SUFFIX) if self.is_delayed else self.exchange
 
     def size_with_properties(self) -> int:
         """The most that a queue can count for it: the broker either measures the properties or guesses."""

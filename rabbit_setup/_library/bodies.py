@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +20,20 @@ def is_model(kind: type) -> bool:
 def _fields_of_model(value: Any) -> Any:
     if not is_model(type(value)):
         raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
-    return value.model_dump(mode="json", by_alias=True)
+    fields = value.model_dump(mode="json", by_alias=True)
+    _refuse_masked(value.model_dump(by_alias=True), fields, type(value).__name__)
+    return fields
+
+
+def _refuse_masked(value: Any, written: object, place: str) -> None:
+    if isinstance(value, dict) and isinstance(written, dict):
+        for inner, (name, text) in zip(value.values(), written.items(), strict=False):
+            _refuse_masked(inner, text, f"{place}.{name}")
+    elif isinstance(value, Collection) and isinstance(written, list):
+        for inner, text in zip(value, written, strict=False):
+            _refuse_masked(inner, text, f"{place}[…]")
+    elif hasattr(value, "get_secret_value") and written and written in ("*" * 10, str(value)):
+        raise TypeError(f"{place} is a secret, which would arrive as asterisks. Give it a serializer.")
 
 
 _ENCODER = json.JSONEncoder(

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from rabbit_setup._amqp import header_names, history
@@ -12,6 +12,7 @@ from rabbit_setup._amqp.messages import Delivery, Properties
 from rabbit_setup._library.bodies import encode_body, out_of_envelope
 from rabbit_setup._library.errors import Park
 from rabbit_setup._library.events import E, Event, declaration_of, event_from, fields_of
+from rabbit_setup._model.names import FIRST_STEP_HEADER, step_header
 
 
 class Message:
@@ -120,6 +121,14 @@ class Message:
     def timestamp(self) -> int | None:
         """As the publisher set it: by the standard, seconds since 1970."""
         return self._delivery.properties.timestamp
+
+    @property
+    def delay(self) -> timedelta | None:
+        """The wait that the broker was asked for. After a spool, that is what was left of `delay`."""
+        headers, steps = self.headers, [2**bit for bit in range(32)]
+        first = headers.get(FIRST_STEP_HEADER)
+        taken = [step for step in steps if first == str(step) or step_header(step).keys() <= headers.keys()]
+        return timedelta(seconds=sum(taken)) if taken else None
 
     @property
     def redelivered(self) -> bool:

@@ -41,3 +41,5 @@ class Outage:
     """The messages so far that the first broker did not take."""
     set_aside: int = 0
     """The spooled messages that it has refused since it came back."""
+    on_standby: int = 0
+    """The messages that standbys took. They stay there, and the last notice's `reason` says what to do."""

@@ -35,7 +35,7 @@ def start_with_spans(
     for message in messages:
         parent, properties = _context(message.properties.headers), message.properties
         attributes = _attributes("send", message, None, properties.message_id, properties.correlation_id)
-        name = f"send {message.exchange or 'amq.default'}"  # without the key, which may differ every time
+        name = f"send {message.destination or 'amq.default'}"  # without the key, which may differ every time
         spans.append(_tracer.start_span(name, parent, trace.SpanKind.PRODUCER, attributes))
         traced.append(_carrying(message, trace.set_span_in_context(spans[-1], parent)))
     wait = start(traced)
@@ -89,7 +89,8 @@ def _carrying(message: Outgoing, context: Context | None) -> Outgoing:
 def _attributes(
     operation: str, message: Outgoing | Message, queue: str | None, id: str | None, correlation_id: str | None
 ) -> dict[str, str | int]:
-    parts = message.exchange, message.routing_key, queue != message.routing_key and queue
+    exchange = message.destination if isinstance(message, Outgoing) else message.exchange
+    parts = exchange, message.routing_key, queue != message.routing_key and queue
     texts = {
         "messaging.system": "rabbitmq",
         "messaging.operation.name": operation,

@@ -21,7 +21,7 @@ from rabbit_setup import (
     after_each,
     log_handled,
 )
-from tests.library.workers import running
+from tests.library.workers import raising, running
 from tests.support.brokers import eventually
 from tests.support.messaging import ODD_FIELDS, OddProperties, bodies, numbered, take_raw_properties
 
@@ -31,15 +31,6 @@ PARKING = {"error_queue": True}
 
 class DatabaseGone(Exception):
     pass
-
-
-def raising(error, seen=None):
-    def handle(message):
-        if seen is not None:
-            seen.append(message)
-        raise error
-
-    return handle
 
 
 def outcomes(caplog):
@@ -181,7 +172,8 @@ def test_a_copy_that_is_too_large_goes_without_its_traceback_and_then_not_at_all
     assert bodies(project.take("q", 1)) == [b"too tight"]
 
 
-def test_a_hand_written_loop_is_counted_by_x_death_alone(deploy_on_each):
+@pytest.mark.parametrize(("trust_loop", "parked_after"), [(True, [3]), (False, [1, 3])])
+def test_a_hand_written_loop_is_counted_by_x_death_alone(deploy_on_each, trust_loop, parked_after):
     def dead_letters_to(key, **more):
         return {"arguments": {"x-dead-letter-exchange": "in", "x-dead-letter-routing-key": key, **more}}
 
@@ -194,11 +186,12 @@ def test_a_hand_written_loop_is_counted_by_x_death_alone(deploy_on_each):
     project.publish("in", "q", [b"x"], headers={"rabbit-setup-queue": "q", "rabbit-setup-failures": 7})
     options = {"park_to": ("in", "parked"), "max_attempts": 3, "max_messages": 3, "time_limit": 120}
 
-    Worker(project.app_url, "q", raising(Retry(), seen), **options).run()
+    Worker(project.app_url, "q", raising(Retry(), seen), trust_loop=trust_loop, **options).run()
 
     assert [(message.attempt, message.routing_key) for message in seen] == [(1, "q"), (2, "q"), (3, "q")]
-    [(_, parked, _)] = project.take("parked", 1)
-    assert (parked.headers["rabbit-setup-failures"], parked.headers["rabbit-setup-routing-key"]) == (3, "q")
+    parked = [properties.headers for _, properties, _ in project.take("parked", len(parked_after))]
+    assert [headers["rabbit-setup-failures"] for headers in parked] == parked_after
+    assert parked[-1]["rabbit-setup-routing-key"] == "q"
 
 
 def test_it_refuses_to_start_with_nowhere_to_put_failures(deploy_on_each):

@@ -1,8 +1,17 @@
-"""A worker in the background."""
+"""A handler that fails, and a worker in the background."""
 
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
+
+
+def raising(error, seen=None):
+    def handle(message):
+        if seen is not None:
+            seen.append(message)
+        raise error
+
+    return handle
 
 
 @contextmanager

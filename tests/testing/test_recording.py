@@ -62,3 +62,16 @@ def test_with_a_topology_it_refuses_what_would_reach_no_queue(tmp_path):
         (PublishError, "missing-exchange"),
     ]
     assert publisher.events(Placed) == [Placed(1)]
+
+
+def test_it_plays_an_outage():
+    publisher = RecordingPublisher()
+    with publisher.outage(), pytest.raises(PublishError) as failure:
+        publisher.send(Placed(1))
+    assert failure.value.reason == "unavailable"
+    with publisher.outage(spool=True):
+        assert publisher.send(Placed(2)).status == "spooled"
+        assert (publisher.health().connected, publisher.health().spool_depth) == (False, 1)
+        assert publisher.messages == []
+    assert publisher.send(Placed(3)).status == "confirmed"
+    assert publisher.events(Placed) == [Placed(2), Placed(3)]

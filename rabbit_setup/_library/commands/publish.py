@@ -12,7 +12,7 @@ import typer
 from rabbit_setup._library.commands.options import AmqpOptions
 from rabbit_setup._model.errors import RabbitSetupError, UsageError
 from rabbit_setup._model.text import printable
-from rabbit_setup._terminal.options import TextOrJson, pairs
+from rabbit_setup._terminal.options import TextOrJson, pairs, seconds
 from rabbit_setup._terminal.output import EXIT_PARTLY_APPLIED, print_json, say
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ def command(
     message_type: Annotated[str | None, typer.Option("--type", metavar="NAME", help="The AMQP type.")] = None,
     message_id: Annotated[
         str | None, typer.Option(metavar="ID", help="The message's id. Default: a random one.")
+    ] = None,
+    delay: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Deliver this much later. The exchange needs max_delay."),
     ] = None,
     spool: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep messages here if no broker takes them.")
@@ -59,6 +63,8 @@ def command(
     if lines and message_id:
         raise UsageError("--lines gives each message its own id, so it cannot have --message-id.")
     options = MessageOptions(headers=pairs(header, "--header"), type=message_type, message_id=message_id)
+    if delay is not None:
+        options["delay"] = seconds(delay, "--delay")
     if as_json:
         options["content_type"] = JSON
     urls = broker.urls(must_work_offline=spool is not None)

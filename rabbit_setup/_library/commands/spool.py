@@ -56,6 +56,9 @@ def drain(
     retry_refused: Annotated[
         bool, typer.Option("--retry-refused", help="Also try what was set aside.")
     ] = False,
+    from_vhost: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also send what was spooled for this misspelt vhost.")
+    ] = None,
 ) -> int:
     """Send what waits for the broker's vhost. Exits 0 only if the spool is then empty.
 
@@ -66,6 +69,8 @@ def drain(
 
     spool, urls = _existing(folder), broker.urls()
     vhosts = {Endpoint(url).vhost for url in urls}
+    if from_vhost is not None and not spool.change_vhost(from_vhost, Endpoint(urls[0]).vhost):
+        say(f"No entry is for vhost {quoted(from_vhost)}.")
     for vhost in vhosts if retry_refused else ():
         spool.restore_set_aside(vhost)
     with Publisher(urls, spool=folder, **broker.connection_options()) as publisher:
@@ -74,6 +79,7 @@ def drain(
     print(f"Sent {counted(count, 'message')}. {depth.waiting:,} waiting, {depth.set_aside:,} set aside.")
     if others := {entry.vhost for entry in spool.entries()} - vhosts:
         say(f"Some are for other vhosts ({listed(map(quoted, sorted(others)))}). Drain each with --vhost.")
+        say("If one is misspelt, --from-vhost NAME sends its messages to this vhost.")
     if depth.set_aside:
         say("`spool list` says why they were refused. Cure that, and drain with --retry-refused.")
     is_empty = not (_report_damage(spool) or any(depth))
@@ -143,7 +149,7 @@ def _row(entry: "SpoolEntry") -> dict[str, Any]:
         "entry": entry.id,
         "published": datetime.fromtimestamp(message.properties.timestamp or 0, UTC).isoformat(),
         "vhost": entry.vhost,
-        "exchange": message.exchange,
+        "exchange": message.destination,
         "routing_key": message.routing_key,
         "message_id": message.properties.message_id,
         "bytes": len(message.body),

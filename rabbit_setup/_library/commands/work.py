@@ -63,6 +63,13 @@ class WorkFlags:
     park_to: Annotated[
         tuple[str, str] | None, _option("EXCHANGE KEY", "For a hand-written dead-letter loop: park there.")
     ] = None
+    trust_loop: Annotated[
+        bool,
+        typer.Option("--trust-loop", help="With --park-to: the queue does dead-letter, so park no spares."),
+    ] = False
+    take_turns: Annotated[
+        bool, typer.Option("--take-turns", help="Serve the queues in turn, not in order of priority.")
+    ] = False
     processor: Annotated[list[str] | None, _option("MODULE:NAME", "Wrap the handler; outermost first.")] = (
         None
     )
@@ -82,6 +89,8 @@ class WorkFlags:
             "stop_on": tuple(map(_exception_class, self.stop_on or ())),
             "max_attempts": self.max_attempts,
             "park_to": self.park_to,
+            "trust_loop": self.trust_loop,
+            "take_turns": self.take_turns,
             "processors": list(map(_imported, self.processor or ())),
         }
         if self.retry_on:

@@ -26,7 +26,7 @@ class Idempotent:
 
     `connect` gives a DB-API connection, or for AsyncWorker an async one. The handler writes through
     `connection` and does not commit. A message whose key is already there is acked without the handler.
-    `key` defaults to the message id, and counts within one queue. Create the table yourself:
+    `key` defaults to the message's type and id, and counts within one queue. Create the table yourself:
 
         CREATE TABLE rabbit_setup_handled (
             message_key CHAR(64) PRIMARY KEY, handled_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP)
@@ -36,7 +36,7 @@ class Idempotent:
         self,
         connect: Callable[[], Any],
         *,
-        key: Callable[[Message], str | int | None] = lambda message: message.id,
+        key: Callable[[Message], str | int | None] | None = None,
         table: str = "rabbit_setup_handled",
     ) -> None:
         if not _TABLE_NAME.fullmatch(table):
@@ -63,7 +63,7 @@ class Idempotent:
 
     @asynccontextmanager
     async def _transaction(self, message: Message, in_loop: bool) -> AsyncIterator[None]:
-        key = self._key(message)
+        key = self._key(message) if self._key else message.id
         if key is None or key == "":
             raise Park("The message has no id or key, so a duplicate of it could not be recognised.")
         async with AsyncExitStack() as stack:
@@ -80,8 +80,11 @@ class Idempotent:
                 await stack.enter_async_context(self._one_task_at_a_time)
                 stack.push_async_callback(_roll_back, connection)
             await self._prove_transactional(connection)
-            digest = _digest(message.queue, key)
+            plain = _digest(message.queue, key)
+            digest = plain if self._key else _digest(plain, f"type\0{message.type or ''}")
             await self._record(connection, digest)
+            if digest != plain and await self._has(connection, plain):  # 0.2 stored ids with no type
+                raise AlreadyHandled("its id is already recorded")
             stack.callback(self._current.reset, self._current.set(connection))
             yield
             # After an error that the handler caught, a commit may roll back and still report success.

@@ -55,7 +55,7 @@ class AsyncPublisher:
     ) -> Receipt:
         message = self._publisher._message(MessageBuilder(exchange, routing_key, options), body)
         # Tasks that publish in the same turn of the loop share one trip to a thread, and keep their order.
-        key = asyncio.get_running_loop(), exchange
+        key = asyncio.get_running_loop(), message.exchange
         if key not in self._groups:
             self._groups[key] = [], asyncio.create_task(self._send_group(key))
         messages, results = self._groups[key]

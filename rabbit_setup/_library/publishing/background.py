@@ -20,6 +20,7 @@ from rabbit_setup._model.text import counted
 
 _ROUND_SECONDS = 1.0
 _ROUND_SECONDS_IN_TROUBLE = 30.0  # each round logs an error, and resends what it could not record
+_BRING_HOME = "To move them to the first broker, run `rabbit-setup migrate --from STANDBY_MANAGEMENT_URL`."
 
 
 class BackgroundThread:
@@ -40,8 +41,19 @@ class BackgroundThread:
             if self._outage and not self._outage.set_aside:
                 self._outage = replace(self._outage, count=self._outage.count + count)
             else:
-                self._outage = Outage(str(reason), datetime.now(UTC), None, count)
+                on_standby = self._outage.on_standby if self._outage else 0
+                self._outage = Outage(str(reason), datetime.now(UTC), None, count, on_standby=on_standby)
                 self._notices.put(self._outage)
+
+    def count_on_standby(self, count: int, standby: BrokerLink) -> None:
+        """Workers stay with the first broker, so somebody must be told."""
+        with self._lock:
+            if outage := self._outage:
+                self._outage = replace(outage, on_standby=outage.on_standby + count)
+        if not outage:
+            log.warning(
+                "The standby %s took %s. %s", standby.endpoint, counted(count, "message"), _BRING_HOME
+            )
 
     def connect_soon(self) -> None:
         if not self._is_connection_wanted:
@@ -103,6 +115,10 @@ class BackgroundThread:
                 return
             if not curable:
                 self._outage = None
+                if outage.on_standby:
+                    left = f"Standbys took {counted(outage.on_standby, 'message')}. {_BRING_HOME}"
+                    log.warning("%s", left)
+                    outage = replace(outage, reason=f"{outage.reason} {left}")
                 self._notices.put(replace(outage, ended=datetime.now(UTC), set_aside=set_aside))
                 log.info("%s is back. It missed %s.", first.endpoint, counted(outage.count, "message"))
             elif not outage.set_aside:

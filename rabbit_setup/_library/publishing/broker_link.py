@@ -12,6 +12,7 @@ from rabbit_setup._amqp.messages import Outgoing
 from rabbit_setup._amqp.requests import rehearse_publish
 from rabbit_setup._amqp.sender import Sender, SendOutcome
 from rabbit_setup._library.options import log
+from rabbit_setup._library.publishing.delays import explained, with_time_left
 
 _NACK_DELAYS = (0.1, 0.2, 0.4)
 _NO_RESENDS_SECONDS = 30.0
@@ -73,7 +74,9 @@ class BrokerLink:
             failed: list[SendOutcome] = [error] * len(messages)
             return lambda: failed
         time_left = self._timeout - (time.monotonic() - start)
-        batch = sender.send(messages)
+        now = time.time()
+        sent = [with_time_left(message, now) for message in messages]
+        batch = sender.send(sent)
 
         def wait() -> list[SendOutcome]:
             outcomes = batch.outcomes(time_left)
@@ -81,7 +84,9 @@ class BrokerLink:
                 with self._lock:
                     if sender.connection is self._connection:
                         self._mark_down(sender.connection.error(), messages[0].exchange, start)
-            return outcomes
+            return [
+                error and explained(error, message) for error, message in zip(outcomes, sent, strict=True)
+            ]
 
         return wait
 

@@ -1,16 +1,19 @@
 """From what the caller gives to messages that are ready to send."""
 
+import math
 import os
 import time
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Self, TypedDict, Unpack
 
-from rabbit_setup._amqp import header_names
+from rabbit_setup._amqp import copies, header_names
 from rabbit_setup._amqp.headers import NO_HEADERS, Headers, short_string
 from rabbit_setup._amqp.messages import PERSISTENT, Outgoing, Properties
 from rabbit_setup._library.bodies import encode_body, in_envelope
 from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.events import Event, declaration_of, fields_of
+from rabbit_setup._library.publishing.delays import checked_delay
 from rabbit_setup._model.errors import UsageError
 
 
@@ -24,6 +27,7 @@ class MessageOptions(TypedDict, total=False):
     content_encoding: str | None
     priority: int | None
     expiration: float | None
+    delay: timedelta | float | None
 
 
 _TEXT_OPTIONS = ("message_id", "correlation_id", "reply_to", "type", "content_type", "content_encoding")
@@ -53,6 +57,27 @@ class MessageBuilder:
         self._expiration = None if expiration is None else str(round(expiration * 1000))
         if headers:
             self._headers.encode()  # checks the names
+        self._first_exchange, self._due = exchange, (0, NO_HEADERS)
+        self._delay = checked_delay(options.get("delay"), exchange, priority)
+        if self._delay or header_names.DUE in self._headers:  # the caller may pass on an earlier delay's
+            self._prepare_delay()
+
+    def _prepare_delay(self) -> None:
+        properties = Properties(
+            headers=self._headers.without([header_names.DUE]), expiration=self._expiration
+        )
+        sample = copies.delayed(Outgoing("", "", properties, b""), self._exchange, self._delay)
+        _check_text("exchange", sample.exchange)
+        self._first_exchange = sample.exchange
+        self._headers, self._expiration = sample.properties.headers, sample.properties.expiration
+
+    def _headers_due(self, now: float) -> Headers:
+        """The messages of one millisecond share them."""
+        due, (last, headers) = math.ceil(now * 1000) + self._delay * 1000, self._due
+        if due != last:
+            headers = self._headers.adding({header_names.DUE: due})
+            self._due = due, headers
+        return headers
 
     def message(self, body: object, *, envelope: bool) -> Outgoing:
         """Its id and timestamp are set here, so that every try sends the same."""
@@ -62,21 +87,21 @@ class MessageBuilder:
             encoded, content_type = encode_body(body)
         except ValueError as error:
             raise PublishError(f"The body is not bytes, text or JSON: {error}", "invalid") from None
-        options = self._options
+        options, now = self._options, time.time()
         properties = Properties(
             content_type=options.get("content_type") or content_type,
             content_encoding=options.get("content_encoding"),
-            headers=self._headers,
+            headers=self._headers_due(now) if self._delay else self._headers,
             delivery_mode=PERSISTENT,
             priority=options.get("priority"),
             correlation_id=options.get("correlation_id"),
             reply_to=options.get("reply_to"),
             expiration=self._expiration,
             message_id=options.get("message_id") or os.urandom(16).hex(),
-            timestamp=int(time.time()),
+            timestamp=int(now),
             type=options.get("type"),
         )
-        return Outgoing(self._exchange, self._routing_key, properties, encoded)
+        return Outgoing(self._first_exchange, self._routing_key, properties, encoded)
 
 
 class Publication:

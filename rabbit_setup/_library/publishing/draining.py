@@ -10,6 +10,7 @@ from contextlib import suppress
 from rabbit_setup._amqp.errors import (
     AccessRefusedError,
     DeniedError,
+    LoginRefusedError,
     NackedError,
     NoSuchObjectError,
     UnavailableError,
@@ -19,7 +20,7 @@ from rabbit_setup._amqp.sender import SendOutcome
 from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.options import log
 from rabbit_setup._library.publishing.broker_link import BrokerLink
-from rabbit_setup._library.publishing.spool import EntryKey, Spool, SpoolEntry, SpoolRefusal
+from rabbit_setup._library.publishing.spool import WRONG_VHOST_CURE, EntryKey, Spool, SpoolEntry, SpoolRefusal
 from rabbit_setup._library.publishing.spool_file import UnwritableError
 
 # Resends are limited, since each one also reaches the queues that did take the message.
@@ -68,7 +69,8 @@ class Drainer:
                         failures[vhost] = error
             self._delete_confirmed()
             if failure := next(filter(None, failures.values()), None):
-                raise PublishError(f"Messages are still in the spool. {failure}", "unavailable")
+                cure = f" {WRONG_VHOST_CURE}" if isinstance(failure, LoginRefusedError) else ""
+                raise PublishError(f"Messages are still in the spool. {failure}{cure}", "unavailable")
             count, self._unreported = self._unreported, 0
         return count
 

@@ -46,7 +46,7 @@ class Fallbacks:
                 results = [_receipt("confirmed", message) for message in messages]
             if metrics := self._settings.metrics:
                 for message, result in zip(messages, results, strict=True):
-                    metrics.published(message.exchange, getattr(result, "status", "failed"))
+                    metrics.published(message.destination, getattr(result, "status", "failed"))
             return results
 
         return finish
@@ -99,7 +99,9 @@ class Fallbacks:
                     # What a standby refuses, the first broker may still take.
                     outcome = type(earlier)(f"{earlier} The standby {link.endpoint} refused: {outcome}")
                 outcomes[place] = outcome
-            self._count_fallback("standby", later.count(None))
+            self._count_fallback("standby", taken := later.count(None))
+            if taken:
+                self.background.count_on_standby(taken, link)
 
     def _try_spool(
         self, messages: Sequence[Outgoing], results: list[PublishResult], places: list[int]

@@ -62,7 +62,10 @@ class Publisher:
     def publish(
         self, exchange: str, routing_key: str, body: object, **options: Unpack[MessageOptions]
     ) -> Receipt:
-        """Send bytes, text or JSON. It is confirmed or on disk when this returns; else PublishError."""
+        """Send bytes, text or JSON. It is confirmed or on disk when this returns; else PublishError.
+
+        With `delay`, a timedelta or seconds, it reaches the exchange that much later. That needs `max_delay`.
+        """
         message = self._message(MessageBuilder(exchange, routing_key, options), body)
         [result] = self._start([message])()
         if isinstance(result, PublishError):

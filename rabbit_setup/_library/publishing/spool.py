@@ -13,6 +13,7 @@ from rabbit_setup._library.errors import SpoolError
 from rabbit_setup._library.publishing.spool_file import PAGE_BYTES, DamageError, SpoolFile
 
 DEFAULT_LIMIT = 2**30
+WRONG_VHOST_CURE = "`rabbit-setup spool drain --from-vhost NAME` sends what was spooled for a misspelt vhost."
 
 _BATCH_SIZE, _BATCH_BYTES = 200, 2 * 2**20
 _SELECT = "SELECT id, vhost, nacks, refusal, exchange, routing_key, properties, body FROM entries"
@@ -139,6 +140,11 @@ class Spool:
         change = "UPDATE entries SET refusal = NULL, nacks = 0, due = 0 WHERE refusal NOT NULL AND vhost = ?"
         self._change(change, [vhost])
 
+    def change_vhost(self, old: str, new: str) -> bool:
+        """Whether any entry was for `old`. What that vhost refused, the new one may take."""
+        change = "UPDATE entries SET vhost = ?, refusal = NULL, nacks = 0, due = 0 WHERE vhost = ?"
+        return self._change(change, [new, old])
+
     def discard_set_aside(self, ids: Iterable[int]) -> None:
         """All of them, or none."""
         numbers = list(ids)
@@ -148,7 +154,10 @@ class Spool:
                 if not database.execute(
                     "DELETE FROM entries WHERE id = ? AND refusal NOT NULL", [entry]
                 ).rowcount:
-                    raise SpoolError(f"Entry {entry} is not among those set aside. Nothing was discarded.")
+                    raise SpoolError(
+                        f"Entry {entry} is not among those set aside. Nothing was discarded. "
+                        f"{WRONG_VHOST_CURE}"
+                    )
 
         self.file.write(delete)
 

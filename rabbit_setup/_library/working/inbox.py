@@ -1,4 +1,4 @@
-"""The messages that a worker has received and not yet begun, in strict order of their queues.
+"""The messages that a worker has received and not yet begun, in order of their queues or in turn.
 
 A quorum queue charges a delivery for every message that a worker holds when it leaves or dies, and parks a
 message that is charged too often. So a message that may be what crashes workers, a suspect, is
@@ -70,12 +70,18 @@ class Inbox:
     """One thread at a time takes from it. `queues` has each one's counts, where the broker tells them."""
 
     def __init__(
-        self, connection: Connection, queues: Mapping[str, QueueCounts | None], prefetch: int
+        self,
+        connection: Connection,
+        queues: Mapping[str, QueueCounts | None],
+        prefetch: int,
+        *,
+        take_turns: bool,
     ) -> None:
         self._connection = connection
         self._arrived = threading.Event()
+        self._take_turns = take_turns
         self._can_count = None not in list(queues.values())[:-1]
-        if not self._can_count:
+        if not (self._can_count or take_turns):
             log.warning("Priority between the queues is approximate, since this user may not count them.")
         self.end: BaseException | None = None
         """Why a subscription has ended."""
@@ -86,13 +92,14 @@ class Inbox:
             feed.subscription.ended.add_done_callback(lambda ended: self._end_with(ended.exception()))
         for feed, counts in zip(self._feeds, queues.values(), strict=True):
             feed.start()
-            if counts is None or counts.ready:
+            if not take_turns and (counts is None or counts.ready):
                 break  # the later queues' messages would only be held, and this run may never reach them
 
     def take_first(self) -> tuple[Feed, Delivery] | None:
         """A message of the first queue, if one is here that is no suspect. It never waits."""
         feed = self._feeds[0]
         if feed.buffer and returns(feed.buffer[0]) < _SUSPECT_RETURNS:
+            self._end_turn(0)
             return feed, feed.buffer.popleft()
         return None
 
@@ -103,9 +110,10 @@ class Inbox:
             if feed.buffer or not feed.is_started:
                 if not (feed.is_started or self._can_count):
                     self._arrived.wait(seconds)
-                if self._is_work_before(rank):
+                if not self._take_turns and self._is_work_before(rank):
                     break
                 if feed.is_started:
+                    self._end_turn(rank)
                     return feed, feed.take()
                 feed.start()
         if not self.end:
@@ -115,6 +123,10 @@ class Inbox:
     def close(self) -> None:
         for feed in self._feeds:
             feed.subscription.close()
+
+    def _end_turn(self, rank: int) -> None:
+        if self._take_turns:
+            self._feeds.append(self._feeds.pop(rank))
 
     def _is_work_before(self, rank: int) -> bool:
         """An empty buffer proves nothing: the next message may still be in the broker, or on its way."""

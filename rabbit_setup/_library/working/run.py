@@ -6,7 +6,7 @@ import time
 
 from rabbit_setup._amqp import history
 from rabbit_setup._amqp.errors import AccessRefusedError, DeniedError, UnavailableError
-from rabbit_setup._library.errors import HandlerTimeout, NotDue, WorkerError
+from rabbit_setup._library.errors import HandlerTimeout, NotDue, Park, Retry, WorkerError
 from rabbit_setup._library.message import Message, log_fields
 from rabbit_setup._library.options import log
 from rabbit_setup._library.reports import Health
@@ -22,6 +22,7 @@ from rabbit_setup._model.text import printable, quoted
 
 _GLANCE_SECONDS = 0.1
 _LOG_LEVELS = {"duplicate": logging.INFO, "retried": logging.WARNING}
+_RETRY_ON_HINT = ". To have this error retried, list its class in retry_on."
 
 
 class WorkerRun:
@@ -126,7 +127,18 @@ class WorkerRun:
             return
         self._limits.count_finished()
         if error is not None:
-            _log(message, outcome, error, with_traceback=not policy.foresees(error))
+            could_retry = (
+                (outcome, message.attempt) == ("parked", 1)
+                and not isinstance(error, (Park, Retry, policy.retry_on))
+                and not job.outbox.lacks_step(message.queue, 1)
+            )
+            _log(
+                message,
+                outcome,
+                error,
+                _RETRY_ON_HINT if could_retry else "",
+                with_traceback=not policy.foresees(error),
+            )
         if settings.metrics:
             settings.metrics.handled(message.queue, message.type, outcome, seconds)
 
@@ -205,15 +217,18 @@ def _stop_error(message: Message, error: BaseException) -> BaseException:
     return stopped
 
 
-def _log(message: Message, outcome: HandlerOutcome, error: BaseException, *, with_traceback: bool) -> None:
+def _log(
+    message: Message, outcome: HandlerOutcome, error: BaseException, hint: str, *, with_traceback: bool
+) -> None:
     log.log(
         _LOG_LEVELS.get(outcome, logging.ERROR),
-        "Message %s in %s, attempt %d: %s (%s)",
+        "Message %s in %s, attempt %d: %s (%s)%s",
         printable(message.id or "without id"),
         quoted(message.queue),
         message.attempt,
         outcome,
         _summary(error),
+        hint,
         exc_info=error if with_traceback else None,
         extra={**log_fields(message), "outcome": outcome},
     )

@@ -46,7 +46,7 @@ class WorkerSession:
             for following in set(settings.next_queues.values()):
                 if following and (settings.park_to or following not in settings.queues):
                     self.outbox.require_ladder(following)
-            self.inbox = Inbox(self._consuming, counts, settings.prefetch)
+            self.inbox = Inbox(self._consuming, counts, settings.prefetch, take_turns=settings.take_turns)
             stack.callback(self.inbox.close)
             self.close = stack.pop_all().close
 

@@ -20,6 +20,8 @@ class WorkerOptions(ConnectionOptions, total=False):
     stop_on: Errors
     max_attempts: int | None
     park_to: tuple[str, str] | None
+    trust_loop: bool
+    take_turns: bool
     processors: Sequence[Processor]
     concurrency: int
     prefetch: int | None
@@ -43,6 +45,8 @@ class WorkerSettings:
         stop_on: Errors = (),
         max_attempts: int | None = None,
         park_to: tuple[str, str] | None = None,
+        trust_loop: bool = False,
+        take_turns: bool = False,
         processors: Sequence[Processor] = (),
         concurrency: int = 1,
         prefetch: int | None = None,
@@ -85,6 +89,8 @@ class WorkerSettings:
         self.park_to = _checked_park_to(park_to, max_attempts)
         if self.park_to in [("", queue) for queue in self.queues]:
             raise UsageError("park_to is the worker's own queue, so a failure would come back without end.")
+        self.trust_loop = trust_loop
+        self.take_turns = take_turns
         self.concurrency = concurrency
         self.prefetch = _prefetch(prefetch, concurrency, len(self.queues), max_messages)
         self.timeout = timeout
