@@ -79,7 +79,7 @@ def test_a_step_is_not_acked_unless_the_next_is_confirmed(deploy, dead_url):
     project.publish("in", "a", [b""])
     for following, complaint in [("full", "copy was refused"), ("plain", "`error_queue: true`")]:
         with pytest.raises(WorkerError, match=complaint):
-            Worker(project.app_url, "a", Chain({"a": id, following: id}), time_limit=120).run()
+            Worker(project.app_url, "a", Chain({"a": id, following: id}), time_limit=5).run()
     assert len(project.take("a", 1)) == 1
     with pytest.raises(UsageError, match="no step of the chain"):
         Worker(dead_url, "z", Chain({"a": id}))
