@@ -250,6 +250,13 @@ def _explain(error: BaseException, timeout: float) -> str:
     match error:
         case exceptions.ConnectionClosedByClient():
             return "it was closed"
+        case exceptions.ConnectionClosed(reply_code=541):
+            return (
+                f"the broker answered 541 {printable(str(error.reply_text))}. Its log says why. "
+                "One cause is an AMQP 1.0 message with a UUID as an application property, "
+                "which RabbitMQ 4.2 cannot convert. That message stays in its queue: "
+                "take it out with an AMQP 1.0 client"
+            )
         case exceptions.ConnectionClosed():
             return f"the broker answered {error.reply_code} {printable(str(error.reply_text))}"
         # pika's own timer ends a handshake by closing the connection, which it reports as an abort.

@@ -7,6 +7,7 @@ from rabbit_setup._convert.inventory import NOT_CARRIED, place_of
 from rabbit_setup._convert.secrets import is_confidential
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._kinds import KINDS, is_built_in
+from rabbit_setup._kinds.binding import has_void_value
 from rabbit_setup._kinds.user import USER
 from rabbit_setup._model.resource import Key, secrets_in
 from rabbit_setup._model.text import listed, quoted
@@ -49,6 +50,9 @@ def check_bootable(declared: Declared, *, with_secrets: bool) -> Problems:
         elif kind is not USER and not with_secrets and any(map(is_confidential, secrets)):
             message = f"The {what} has a secret, which definitions hold in clear."
             problems.error(NOT_CARRIED, span, message, "Add --with-secrets, or remove it with --overlay.")
+        if has_void_value(resource):
+            message = f"A broker will not boot: definitions cannot hold the null in the {what}."
+            problems.error(NOT_CARRIED, span, message, "Leave it out of these files, and add it with apply.")
         for needed in kind.must_exist_first(resource, version):
             if needed not in declared.resources and not _comes_with_broker(needed):
                 message = f"A broker will not boot: the {what} needs the {needed.kind} {quoted(needed.name)}."

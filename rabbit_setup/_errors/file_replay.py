@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rabbit_setup._amqp import header_names
+from rabbit_setup._amqp.alterations import require_whole_copy
 from rabbit_setup._amqp.copies import fresh_copy
 from rabbit_setup._amqp.mover import Pace
 from rabbit_setup._amqp.sender import Sender
@@ -20,6 +21,7 @@ from rabbit_setup._errors.settle import SettleRequest
 from rabbit_setup._errors.sources import ParkingQueue, sources_at
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.plan import ALTERS_MESSAGES
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 
@@ -51,6 +53,8 @@ def checked(
         message = _as_written(line, source)
         if len(entries) != request.limit and request.selection.takes(message):
             with at_line(path, line.number):
+                if ALTERS_MESSAGES not in request.allowed:
+                    require_whole_copy(session.amqp(line.vhost), line.queue, line.delivery)
                 entries.append(_entry(line, source, redirected(message, source, request.to)))
     return entries
 

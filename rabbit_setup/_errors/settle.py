@@ -132,10 +132,22 @@ def _takes_all(source: ParkingQueue, request: SettleRequest) -> bool:
     return request.selection.is_everything and takes_any
 
 
+def _can_hold(source: ParkingQueue, total: int) -> bool:
+    return total <= MAX_PREFETCH and source.delivery_limit is None
+
+
+def _require_no_other_protocol(source: ParkingQueue, request: SettleRequest, total: int) -> None:
+    makes_copies = request.action == "replay" or not (_can_hold(source, total) or _takes_all(source, request))
+    is_guarded = total and makes_copies and ALTERS_MESSAGES not in request.allowed
+    if is_guarded and (why := why_copies_differ(source.session, source.key.vhost)):
+        raise BrokerError(f"{why}. To accept that for {source}, add --allow {ALTERS_MESSAGES}.")
+
+
 def _preview(
     connection: Connection, outcome: QueueOutcome, request: SettleRequest, allowance: int | None
 ) -> None:
     total = outcome.total = count_undisturbed(connection, outcome.source)
+    _require_no_other_protocol(outcome.source, request, total)
     is_only_counted = outcome.source.delivery_limit is not None and request.selection.is_everything
     outcome.may_spare = is_only_counted and request.needs_sign_of_failure(outcome.source)
     if outcome.may_spare or _takes_all(outcome.source, request):
@@ -152,6 +164,7 @@ def _carry_out(
     connection: Connection, outcome: QueueOutcome, request: SettleRequest, allowance: int | None
 ) -> None:
     outcome.total = count_undisturbed(connection, outcome.source)
+    _require_no_other_protocol(outcome.source, request, outcome.total)
     if outcome.total:
         if not request.may_lose:
             outcome.source.require_safe_to_move()
@@ -183,7 +196,7 @@ class _Sorter:
         self._reach = min(total, request.previewed.get(source.key, total))
         self._allowance = min(self._reach, allowance or total)
         self._takes_all = _takes_all(source, request)
-        self._holds = not self._takes_all and total <= MAX_PREFETCH and source.delivery_limit is None
+        self._holds = not self._takes_all and _can_hold(source, total)
         self._rate_in_passes = request.rate if self._holds else None
         self._quota = self._position = self._settled = 0
         # Fingerprints of the messages in reach: those that this pass keeps, and those that the last one kept.
@@ -191,11 +204,6 @@ class _Sorter:
         self._awaited: Counter[int] | None = None
 
     def run(self) -> None:
-        source, request = self._source, self._request
-        makes_copies = request.action == "replay" or not (self._holds or self._takes_all)
-        is_guarded = makes_copies and ALTERS_MESSAGES not in request.allowed
-        if is_guarded and (why := why_copies_differ(source.session, source.key.vhost)):
-            raise BrokerError(f"{why}. To accept that for {source}, add --allow {ALTERS_MESSAGES}.")
         if not self._rate_in_passes:
             # The order survives only if all are held or all go round, so a pass ends at the last of them.
             self._pass(self._allowance if self._takes_all else self._total, self._allowance)

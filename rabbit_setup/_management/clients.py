@@ -11,6 +11,7 @@ from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.counts import QUIET_SECONDS, is_polled, was_polled
 from rabbit_setup._management.failures import NotFoundError, RejectedError
 from rabbit_setup._management.session import OWN_CONNECTIONS, Session
+from rabbit_setup._management.uncounted import has_link, is_link, overfed_queues
 from rabbit_setup._model.clients import (
     LEAST_FRAME_MAX,
     UNNAMED,
@@ -102,13 +103,13 @@ def clients_from(
     by_queue = defaultdict(list)
     for row in consumers or ():
         details = row.get("channel_details") or {}
-        # A channel that is too young for the statistics has no details either. A link's tag is its number.
-        is_link = not details and str(row.get("consumer_tag")).isdigit()
-        if ((name := details.get("connection_name", "")) or is_link) and name not in ours:
+        if ((name := details.get("connection_name", "")) or is_link(row)) and name not in ours:
             channel = by_channel.get(details.get("name"), {})
             consumer = Consumer(
-                UNNAMED if is_link else by_name.get(name) or _client(name, details),
-                prefetch=None if is_link or protocols.get(name) == "stream" else row.get("prefetch_count", 0),
+                UNNAMED if is_link(row) else by_name.get(name) or _client(name, details),
+                prefetch=None
+                if is_link(row) or protocols.get(name) == "stream"
+                else row.get("prefetch_count", 0),
                 has_global_prefetch=bool(channel.get("global_prefetch_count")),
                 is_exclusive=bool(row.get("exclusive")),
                 acknowledges=row.get("ack_required", True),
@@ -184,7 +185,10 @@ def has_counters(session: Session) -> bool:
     return not overview.get("disable_stats") and overview.get("rates_mode") != "none"
 
 
-def read_by_name(session: Session, vhost: str, clients: VhostClients) -> ByName:
+def read_by_name(
+    session: Session, vhost: str, clients: VhostClients, at_stake: Collection[str] = ()
+) -> ByName:
+    """A login that cannot see who is connected looks more closely at the queues `at_stake`."""
     if not has_counters(session):
         return ByName(None, "the broker counts no publishes", has_counters=False)
     try:
@@ -193,9 +197,18 @@ def read_by_name(session: Session, vhost: str, clients: VhostClients) -> ByName:
         return ByName(None, "this login cannot see the default exchange")
     if _total(row, "publish_in"):
         return ByName(True, "something in the vhost publishes through the default exchange")
-    if why := clients.why_uncounted:
-        return ByName(None, why)
-    return ByName(False, "the broker has counted no such publish")
+    if others := clients.uncounted:
+        return ByName(None, f"the broker does not count what these publish: {named(others)}")
+    overfed: frozenset[str] = frozenset()
+    if clients.blind_spot:
+        if any(in_parallel(lambda queue: has_link(session, vhost, queue), list(at_stake))):
+            return ByName(
+                None, "AMQP 1.0 clients use the vhost, and the broker does not count what they publish"
+            )
+        if not (overfed := overfed_queues(session, vhost)).isdisjoint(at_stake):
+            session.clock.wait(QUIET_SECONDS, "for the broker to count the latest publishes")
+            overfed = overfed_queues(session, vhost)
+    return ByName(False, "the broker has counted no such publish", overfed=overfed)
 
 
 def await_newcomers(session: Session, vhosts: Collection[str]) -> None:

@@ -7,7 +7,7 @@ other.
 
 import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from rabbit_setup._generated.holding import CATCH_SUFFIX, FIREHOSE, TRACE_RECORD, Holding
 from rabbit_setup._generated.shorthands import plain_exchange
@@ -167,18 +167,22 @@ class Firehose:
         from rabbit_setup._amqp.errors import LockedError
         from rabbit_setup._amqp.requests import delete_queue, take_lock
 
-        amqp, clock, name = self._session.amqp(self._vhost.name), self._session.clock, f"{TRACE_RECORD}.lock"
-        deadline = clock.now() + _LOCK_SECONDS
-        while True:
+        session, name = self._session, f"{TRACE_RECORD}.lock"
+        with ExitStack() as stack:
+            # A trace is ended even when the run's own connection has failed.
+            if not (amqp := session.amqp(self._vhost.name)).is_open:
+                amqp = stack.enter_context(closing(session.open_amqp(self._vhost.name, "trace")))
+            deadline = session.clock.now() + _LOCK_SECONDS
+            while True:
+                try:
+                    take_lock(amqp, name)
+                    break
+                except LockedError:
+                    if session.clock.now() > deadline:
+                        raise
+                    session.clock.wait(0.05, "for another run to switch the tracing")
             try:
-                take_lock(amqp, name)
-                break
-            except LockedError:
-                if clock.now() > deadline:
-                    raise
-                clock.wait(0.05, "for another run to switch the tracing")
-        try:
-            yield
-        finally:
-            with suppress(BrokerError):
-                delete_queue(amqp, name)
+                yield
+            finally:
+                with suppress(BrokerError):
+                    delete_queue(amqp, name)

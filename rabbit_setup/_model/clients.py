@@ -137,3 +137,14 @@ class ByName:
     why: str = "no broker is asked"
     """Completes "…, since"."""
     has_counters: bool = True
+    overfed: frozenset[str] = frozenset()
+    """For a login that cannot see who is connected: the queues that got more than the broker counted."""
+
+    def to(self, queue: str) -> "ByName":
+        if queue not in self.overfed:
+            return self
+        return ByName(
+            None,
+            "it got more messages than the broker counted as published, "
+            "and it takes the monitoring tag to see whether an AMQP 1.0 client sent them",
+        )

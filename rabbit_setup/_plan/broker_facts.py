@@ -81,7 +81,12 @@ class BrokerFacts(Facts):
         ]
         vhosts = list(dict.fromkeys(key.vhost for key in (*(step.key for step in replaced), *leaving)))
         clients = dict(zip(vhosts, in_parallel(read, vhosts), strict=True))
-        by_name = in_parallel(lambda vhost: read_by_name(session, vhost, clients[vhost]), vhosts)
+        by_name = in_parallel(
+            lambda vhost: read_by_name(
+                session, vhost, clients[vhost], [k.name for k in leaving if k.vhost == vhost]
+            ),
+            vhosts,
+        )
         swapping = list({step.key.vhost_key for step in replaced if step.key.kind == "queue"})
         reasons = in_parallel(lambda vhost: why_no_catch(session, vhost, snapshot), swapping)
         at_stake = [*declared_by_apps, *(step for step in replaced if step.key in consumed)]

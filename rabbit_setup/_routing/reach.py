@@ -42,7 +42,7 @@ class Reaches:
             [binding for binding in router.bindings_to(queue) if not binding.facts.get("internal")],
             [other for other in (*named[queue], *returning) if other != queue],
             [*self._links[queue], *filter(None, [policy])],
-            by_name or ByName(),
+            (by_name or ByName()).to(queue.name),
         )
 
     def keeps_dead_letters(self, queue: Key) -> bool:

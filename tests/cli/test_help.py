@@ -61,7 +61,8 @@ def test_a_page_has_each_flag_once_in_short_lists_and_examples_that_parse(page, 
 
     lists = [terms(lines) for lines in blocks.values()]
     shown = re.findall(r"--[\w-]+", " ".join(term for listed in lists for term in listed))
-    flags = [flag for option in resolve(path)[0].params for flag in option.opts if flag.startswith("--")]
+    options = [option for option in resolve(path)[0].params if not getattr(option, "hidden", False)]
+    flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
     assert sorted(shown) == sorted([*flags, "--help"])
     assert max(map(len, lists)) <= 12
     lines = [line for first, rest in blocks.items() for line in (first, *rest)]

@@ -160,3 +160,27 @@ def test_a_queue_that_grew_after_its_publisher_left_is_not_silent(plugin_broker,
     with Clients(plugin_broker, project.vhost) as clients:
         clients.amqp_1_0().create_sender("/queues/q").send(Message(body="x"))
     eventually(lambda: "did not count as published" in project.run("check").out, timeout=30, interval=1)
+
+
+def test_an_mqtt_5_client_stops_every_kind_of_move(plugin_broker, make_project, tmp_path):
+    project = make_project(plugin_broker, "queues: {q: {}, errors: {}}")
+    project.fill("errors", [b"parked"])
+    (tmp_path / "new").mkdir()
+    new = Project(tmp_path / "new", plugin_broker, f"{project.vhost}-new")
+    new.write(queues={"q": {}, "errors": {}}).set_up()
+    replay = f"errors replay {project.path} --queue errors --to q --any-queue"
+    with Clients(plugin_broker, project.vhost) as clients:
+        clients.mqtt_5()
+        eventually(lambda: "MQTT 5" in str(plugin_broker.get("vhosts", project.vhost, "connections")))
+        results = [
+            project.cli(replay, "--dry-run"),
+            project.cli(replay),
+            new.run("migrate", "--yes", "--from", project.url, "--from-vhost", project.vhost),
+            project.write(queues={"q": {}, "errors": {"type": "quorum"}}).run(
+                "apply", "--yes", "--allow", "moves-messages"
+            ),
+        ]
+        for result in results:
+            assert (result.code, "MQTT 5 clients" in " ".join(result.text.split())) == (1, True), result.text
+        assert project.cli(replay, "--allow", "alters-messages").code == 0
+    assert project.bodies("q") == [b"parked"]

@@ -52,6 +52,14 @@ class Clients(ExitStack):
             assert subscribed.wait(30)
         return client
 
+    def mqtt_5(self):
+        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "five", protocol=mqtt.MQTTv5)
+        client.username_pw_set(f"{self._vhost}:guest", "guest")
+        client.connect(HOST, self._ports["mqtt"])
+        client.loop_start()
+        self.callback(client.loop_stop)
+        self.callback(client.disconnect)
+
     def stomp(self):
         connection = stomp.Connection([(HOST, self._ports["stomp"])], vhost=self._vhost)
         connection.connect("guest", "guest", wait=True)

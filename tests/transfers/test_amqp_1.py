@@ -1,5 +1,6 @@
 """Messages that were published over AMQP 1.0, by a real client."""
 
+import uuid
 from contextlib import closing, contextmanager
 
 import pytest
@@ -135,3 +136,76 @@ def test_one_that_arrives_during_a_replacement_waits_for_consent(project, monkey
 
     project.apply(*ALTER)
     assert receive(project, "q") == ("text", None, 0)
+
+
+def test_a_login_that_sees_no_connections_doubts_only_what_the_counts_do_not_explain(project):
+    classic, quorum = {"type": "classic", **BOUND}, {"type": "quorum", **BOUND}
+    project.write(queues={"plain": classic, "linked": {"type": "classic"}}).set_up()
+    login = project.login("management,policymaker")
+    flags = (*MOVE, "--amqp-url", project.broker.amqp_url(project.vhost, f"{login}:pw"))
+    project.publish("amq.fanout", "", [b"m"] * 5)
+    send(project, "linked")
+    eventually(lambda: project.broker.get("queues", project.vhost, "linked").get("messages"))
+
+    refusal = project.write(queues={"plain": classic, "linked": {"type": "quorum"}}).refused(*flags)
+    assert "more messages than the broker counted" in " ".join(refusal.split())
+    result = project.write(queues={"plain": quorum, "linked": {"type": "classic"}}).run(
+        "apply", "--yes", *flags
+    )
+    assert result.code == 0, result.text
+    assert project.bodies("plain") == [b"m"] * 5
+
+
+def test_such_a_login_still_sees_a_consumer(project):
+    project.write(queues={"q": BOUND}).set_up()
+    login = project.login("management,policymaker")
+    flags = (*MOVE, "--amqp-url", project.broker.amqp_url(project.vhost, f"{login}:pw"))
+    with client(project) as connection:
+        receiver = connection.create_receiver(address(project, "q"))
+        eventually(lambda: project.broker.get("consumers", project.vhost))
+        refusal = project.write(queues=CHANGES["q"]).refused(*flags, *allow("interrupts-consumers"))
+        receiver.close()
+    assert "AMQP 1.0 clients use the vhost" in " ".join(refusal.split())
+
+
+def test_a_message_that_the_broker_cannot_convert_is_named_and_nothing_is_lost(project):
+    project.write(queues={"q": BOUND}).set_up()
+    with client(project) as connection:
+        message = Message(b"x", inferred=True, durable=True, properties={"id": uuid.uuid4()})
+        connection.create_sender("/queues/q").send(message)
+    project.fill("q", [b"before"])
+
+    result = project.write(queues=CHANGES["q"]).run("apply", "--yes", *MOVE, *ALTER)
+    assert (result.code, "with a UUID" in " ".join(result.text.split())) == (3, True)
+    project.publish("amq.fanout", "", [b"meanwhile"])
+    receive(project, "q")
+    project.apply(*MOVE, *ALTER)
+    assert sorted(project.bodies("q")) == [b"before", b"meanwhile"]
+
+
+def test_a_replay_from_a_file_needs_the_same_consent(project):
+    project.write(queues={"q": {}, "errors": {}}).set_up()
+    send(project, "errors")
+    saved = project.path.with_name("parked.jsonl")
+    assert project.cli(f"errors export {project.path} --queue errors -o {saved}").code == 0
+    replay = f"errors replay {project.path} --from-file {saved} --to q"
+
+    assert "--allow alters-messages" in project.cli(replay).text
+    assert project.ready("q") == 0
+    assert project.cli(replay, *ALTER).code == 0
+    assert project.ready("q") == 1
+
+
+def test_such_a_login_finishes_a_rename(project):
+    project.write(queues={"q": BOUND}).set_up()
+    login = project.login("management,policymaker")
+    flags = (*MOVE, "--amqp-url", project.broker.amqp_url(project.vhost, f"{login}:pw"))
+    project.publish("amq.fanout", "", [b"m"] * 5)
+    project.write(queues=CHANGES["new"])
+
+    def is_finished():
+        assert project.run("apply", "--yes", *flags).code == 0
+        return project.names("queues") == {"new"}
+
+    eventually(is_finished, interval=2)
+    assert project.bodies("new") == [b"m"] * 5

@@ -1,5 +1,7 @@
 """A binding with a void value, which asks only that a header is there."""
 
+import json
+
 from tests.support.project import allow
 
 MOVE = allow("moves-messages")
@@ -67,3 +69,20 @@ def test_routes_follow_it(offline):
     result = offline.write(exchanges={"in": {"type": "headers"}}, queues=queues, routes=routes).cli("lint")
 
     assert result.code == 0, result.text
+
+
+def test_definitions_that_no_broker_loads_are_not_written(offline):
+    result = write(offline).cli("convert --to definitions", offline.path)
+
+    assert (result.code, result.out) == (1, "")
+    assert "cannot hold the null" in " ".join(result.err.split())
+
+
+def test_it_is_read_from_the_definitions_that_a_broker_exports(offline):
+    ends = {"vhost": "/", "source": "amq.headers", "destination": "q", "destination_type": "queue"}
+    binding = {**ends, "arguments": {"x-match": "all", "tenant": "undefined"}}
+    path = offline.path.with_name("definitions.json")
+    path.write_text(json.dumps({"queues": [{"vhost": "/", "name": "q"}], "bindings": [binding]}))
+
+    (read,) = offline.cli("convert", path).tree["vhosts"]["/"]["queues"]["q"]["bindings"]
+    assert read["arguments"] == PRESENT

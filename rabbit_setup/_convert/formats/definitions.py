@@ -9,6 +9,8 @@ from rabbit_setup._convert.formats.fields import Fields, UnreadableError, entry_
 from rabbit_setup._convert.inventory import NOT_CARRIED, Inventory
 from rabbit_setup._files.parse import Node
 from rabbit_setup._kinds import KINDS
+from rabbit_setup._kinds.binding import destination_of, make_binding
+from rabbit_setup._kinds.binding_hash import with_voids
 from rabbit_setup._kinds.queue import TYPE_ARGUMENT
 from rabbit_setup._kinds.user import ALGORITHM_PREFIX, user_key
 from rabbit_setup._kinds.vhost import PROTECTED
@@ -201,8 +203,15 @@ class _DefinitionsReader:
         self._add(objects.declared(self._key("queue", row), row.origin, **body))
 
     def _bindings(self, row: Fields) -> None:
-        row.skip("properties_key")
-        self._add(objects.binding(self._vhost_of(row), row, "destination_type", "routing_key"))
+        binding = objects.binding(self._vhost_of(row), row, "destination_type", "routing_key")
+        arguments = with_voids(binding["arguments"], row.text("properties_key", ""))
+        if arguments != binding["arguments"]:
+            message = '"undefined" is read as null, which asks only for the header: the broker exports it so.'
+            self._note(row.at("arguments"), message, "If the text is meant, write it back.")
+        destination = destination_of(binding)
+        self._add(
+            make_binding(binding["source"], destination, binding["routing_key"], arguments, binding.origin)
+        )
 
 
 def _lifetime(row: Fields) -> dict[str, Any]:

@@ -47,8 +47,8 @@ class RetireWorld:
     def observe(self, goal: Goal) -> Facts:
         session, old = self._session, self._old
         counts = count_queues(session, self._queues).values()
-        by_name = read_by_name(session, old.vhost, read_clients(session, old.vhost))
-        reaches = [Reaches(self._view).of(key, by_name) for key in self._queues]
+        by_name = read_by_name(session, old.vhost, read_clients(session, old.vhost)).to(old.name)
+        reaches = [Reaches(self._view).of(key) for key in self._queues]
         feeding = [
             r for reach in reaches for r in (*reach.bindings, *reach.links) if r.key not in self._ladders
         ]

@@ -100,6 +100,9 @@ class Swap:
             context.under_way[key] = transfer.past
             try:
                 end = transfer.run()
+            except BrokerError:
+                world.end_idle_trace()
+                raise
             finally:
                 context.ended.add(key)
         if world.clients.closed:

@@ -49,6 +49,12 @@ class ReplaceWorld:
         self._ready = self._consumers = 0
         self._waiting: dict[Key, int] = {}
 
+    def end_idle_trace(self) -> None:
+        """After a failure. A trace that catches nothing only burdens the vhost's clients."""
+        if self._catch.is_tracing and not self._catch.is_open:
+            with suppress(BrokerError):
+                self._catch.stop_tracing()
+
     def close(self) -> None:
         self._emptier.close()
         self._refiller.recall()
