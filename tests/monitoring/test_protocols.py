@@ -128,7 +128,7 @@ def test_a_renamed_queue_stays_while_uncounted_publishers_are_connected(busy, tm
     renaming = variant(busy, tmp_path, {**QUEUES, "new": {**CLASSIC, "renamed_from": "old"}})
     try:
         for _ in range(2):
-            result = renaming.run("apply", "--yes", "--allow", "moves-messages")
+            result = renaming.run("apply", "--yes", "--allow", "moves-messages", "--allow", "alters-messages")
         assert "does not count what these publish" in " ".join(result.text.split())
         assert busy.broker.get("queues", busy.vhost, "new")
         assert busy.broker.get("queues", busy.vhost, "old")
