@@ -37,20 +37,25 @@ def steps_up_to(seconds: int) -> list[int]:
 def expand(exchange: Key, longest: int, origin: Origin | None = None) -> Iterator[Resource]:
     """The chain for delays of up to `longest` seconds. Another `longest` changes no object but bindings."""
     names = ChainNames(exchange.name)
+    limit = exchange.sibling("exchange", names.limit)
     yield from _ends(exchange, origin)
     for step in steps_up_to(longest):
         yield from _step(exchange, step, origin)
-        first = {FIRST_STEP_HEADER: str(step)}
-        yield _when(names.start, exchange.sibling("queue", names.step(step)), first, origin)
-    # A delay that is too long leads back to the gate, and so to no queue: the publisher gets it back.
-    for too_long in _just_over(longest).values():
-        yield _when(names.gate, exchange.sibling("exchange", names.gate), delay_headers(too_long), origin)
+        queue, first = exchange.sibling("queue", names.step(step)), {FIRST_STEP_HEADER: str(step)}
+        if 2 * step <= longest:
+            yield _when(names.gate, queue, first, origin)
+        else:
+            # Only a delay that starts in the largest step can be too long, and the check costs time.
+            yield _when(names.gate, limit, first, origin)
+            yield _when(names.longest, queue, first, origin)
+    # A delay that is too long leads back to where it is, and so to no queue: the publisher gets it back.
+    for too_long in _just_over(longest):
+        yield _when(names.limit, limit, delay_headers(too_long), origin)
 
 
-def _just_over(longest: int) -> dict[int, int]:
-    """By each step that `longest` lacks, the delay with that step and its larger ones."""
-    lacking = (step for step in steps_up_to(longest) if not longest & step)
-    return {step: longest - longest % step + step for step in lacking}
+def _just_over(longest: int) -> list[int]:
+    """Each delay that is too long has all the steps of one of these."""
+    return [longest - longest % step + step for step in steps_up_to(longest) if not longest & step]
 
 
 def _when(source: str, destination: Key, headers: Attributes, origin: Origin | None) -> Resource:
@@ -69,11 +74,13 @@ def _step(exchange: Key, seconds: int, origin: Origin | None = None) -> Iterator
 def _ends(exchange: Key, origin: Origin | None = None) -> Iterator[Resource]:
     """All but the steps. An exchange that is its own alternate gets none from a policy."""
     names = ChainNames(exchange.name)
-    gate, start, due, sink = (
-        exchange.sibling("exchange", name) for name in (names.gate, names.start, names.due, names.unroutable)
+    gate, limit, longest, due, sink = (
+        exchange.sibling("exchange", name)
+        for name in (names.gate, names.limit, names.longest, names.due, names.unroutable)
     )
-    yield plain_exchange(gate, "headers", origin, names.start)
-    yield plain_exchange(start, "headers", origin, names.start)
+    yield plain_exchange(gate, "headers", origin, names.gate)
+    yield plain_exchange(limit, "headers", origin, names.longest)
+    yield plain_exchange(longest, "headers", origin, names.longest)
     # A consumer sees the exchange to which a message was last dead-lettered, so all leave from one queue.
     yield plain_exchange(due, "fanout", origin, names.due)
     yield wait_queue(due.sibling("queue", names.due), 0, exchange.name, origin)
@@ -146,7 +153,7 @@ def _alternate_policy(exchange: Key, alternate: str, displaced: Resource | None,
 def role_of(part: Resource, exchange: Key) -> Role:
     """For an object that is known to belong to this exchange's chain."""
     names, key = ChainNames(exchange.name), part.key
-    entrances = (names.gate, names.start)
+    entrances = (names.gate, names.limit, names.longest)
     if key.kind == "binding":
         to = part["destination"]
         is_onward = part["destination_type"] == "queue" and to in (part["source"], names.unroutable)
@@ -185,7 +192,7 @@ def longest_delay(exchange: Key, router: Router) -> int:
     names = ChainNames(exchange.name)
     starts, refusals = (
         [binding["arguments"] for binding in router.bindings_from(exchange.sibling("exchange", name))]
-        for name in (names.start, names.gate)
+        for name in (names.gate, names.limit)
     )
     steps = steps_up_to(LONGEST_TTL_MS // 1000)
     taken = [step for step in steps if any(a.get(FIRST_STEP_HEADER) == str(step) for a in starts)]

@@ -25,7 +25,7 @@ FIRST_STEP_HEADER = DELAY_HEADER_PREFIX + "first"
 
 _WAIT_QUEUE = re.compile(r"(.+)\.retry\.([1-9][0-9]?)\.[0-9]+(?:ms|s|m|h|d)", re.DOTALL)
 _STEP_EXCHANGE = re.compile(r"(.+)\.retry\.([1-9][0-9]?)", re.DOTALL)
-_CHAIN_PART = re.compile(r"(.+)\.delay(?:\.(?:start|due|unroutable|([1-9][0-9]{0,9})s))?", re.DOTALL)
+_CHAIN_PART = re.compile(r"(.+)\.delay(?:\.(?:limit|longest|due|unroutable|([1-9][0-9]{0,9})s))?", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +91,12 @@ class ChainNames:
         return f"{self.exchange}.delay"
 
     @property
-    def start(self) -> str:
-        return f"{self.gate}.start"
+    def limit(self) -> str:
+        return f"{self.gate}.limit"
+
+    @property
+    def longest(self) -> str:
+        return f"{self.gate}.longest"
 
     @property
     def due(self) -> str:

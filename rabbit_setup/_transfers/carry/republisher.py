@@ -22,6 +22,7 @@ from rabbit_setup._model.names import (
     parse_step_exchange,
     parse_wait_queue,
     step_header,
+    steps_in,
 )
 from rabbit_setup._model.resource import Key
 from rabbit_setup._transfers.carry.pairs import Passage
@@ -49,7 +50,7 @@ class Republisher:
             options = {"exchange_type": "fanout", "auto_delete": True, "arguments": {ALTERNATE: fanout}}
             channel.call("exchange_declare", exchange=fanout, **options)
             channel.call("queue_bind", queue=passage.target.name, exchange=fanout, routing_key="")
-        starts = [ChainNames(passage.delay_step[0]).start] if passage.delay_step else []
+        starts = [passage.target.name] if passage.delay_step else []
         for exchange in (fanout, *passage.step_exchanges, *starts):
             connection.wait(rehearse_publish(connection, exchange))
         self._may_use_default = False
@@ -99,9 +100,11 @@ def _with_rest_of_delay(copy: Outgoing, exchange: str, step: int) -> Outgoing:
     smaller = sum(s for s in steps_up_to(step - 1) if step_header(s).items() <= headers.items())
     due = headers.get(header_names.DUE)
     left = math.ceil(due / 1000 - time.time()) if isinstance(due, int) else math.inf
-    rest = delayed(copy, exchange, int(max(1, smaller, min(left, step + smaller))))
+    seconds = int(max(1, smaller, min(left, step + smaller)))
+    rest, first = delayed(copy, exchange, seconds), steps_in(seconds)[0]
     # Past the gate, since the new max_delay may be lower than the one that let it in.
-    return rest._replace(exchange=ChainNames(exchange).start)
+    properties = rest.properties._replace(headers=rest.properties.headers.adding(step_header(first)))
+    return rest._replace(exchange=ChainNames(exchange).step(first), properties=properties)
 
 
 def _failed_in(delivery: Delivery, work_queue: str) -> str:
