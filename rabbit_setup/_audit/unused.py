@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rabbit_setup._audit.context import AuditContext, audit_rule
 from rabbit_setup._frameworks import messenger
+from rabbit_setup._generated import chain
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES
 from rabbit_setup._lint.context import named
 from rabbit_setup._lint.registry import Finding
@@ -34,6 +35,7 @@ def unused_exchange(context: AuditContext) -> Iterator[Finding]:
     # The broker counts only what clients publish to an exchange itself.
     fed = context.alternates | set(context.dead_letter_exchanges.values())
     fed |= messenger.delay_exchanges(context.resources)  # idle for as long as nothing fails
+    fed |= {key for own, part in chain.recognise(context.resources).items() for key in (own, part.owner)}
     for exchange in context.written("exchange"):
         key, traffic = exchange.key, (context.activity.traffic or {}).get(exchange.key)
         is_idle = traffic is not None and not traffic.published and key.name not in BUILT_IN_EXCHANGES

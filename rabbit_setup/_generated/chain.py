@@ -3,7 +3,9 @@
 docs/guides/delays.md says how a message goes through it. `ChainNames` spells its names.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import product
 
 from rabbit_setup._generated.roles import Part, Role
 from rabbit_setup._generated.shorthands import (
@@ -127,16 +129,19 @@ def ways_to_drop(origins: Mapping[Key, Origin], router: Router) -> Iterator[Reso
 
     Any other message still reaches no queue, so that its publisher is told as before.
     """
-    sinks: dict[Key, str] = {}
-    for exchange, origin in sorted(origins.items(), key=lambda item: item[0]):
-        names = ChainNames(exchange.name)
+    sharers: dict[Key, list[Key]] = defaultdict(list)
+    for exchange in sorted(origins):
         for end in dead_ends(router, exchange):
-            if end not in sinks:
-                sinks[end] = names.unroutable
-                found = router.find(end)
-                yield _alternate_policy(end, sinks[end], found and router.policies.winner(found), origin)
+            sharers[end].append(exchange)
+    for end, exchanges in sharers.items():
+        sinks = [ChainNames(exchange.name).unroutable for exchange in exchanges]
+        found = router.find(end)
+        yield _alternate_policy(end, sinks[0], found and router.policies.winner(found), origins[exchanges[0]])
+        # Every sink is ready to take over, for the messages that still wait when the first chain is removed.
+        for sink, exchange in product(sinks, exchanges):
+            names = ChainNames(exchange.name)
             due = {"x-last-death-queue": names.due}
-            yield _when(sinks[end], exchange.sibling("queue", names.unroutable), due, origin)
+            yield _when(sink, exchange.sibling("queue", names.unroutable), due, origins[exchange])
 
 
 def _alternate_policy(exchange: Key, alternate: str, displaced: Resource | None, origin: Origin) -> Resource:

@@ -195,6 +195,36 @@ def test_waiting_messages_outlive_a_lower_limit(project, then):
     assert then or (project.names("exchanges"), project.names("policies")) == ({"later"}, set())
 
 
+def test_waiting_messages_outlive_the_chain_that_dropped_for_two(project):
+    def both(longest):
+        other = "  other: {type: fanout, max_delay: 1s}\nqueues:"
+        return topology(longest, "bindings: [{exchange: other, routing_key: '#'}]").replace("queues:", other)
+
+    project.write_text(both("15s")).apply()
+    send(project, [12] * 40, "nowhere")
+    send(project, [13])
+    project.write_text(both(None)).apply(*allow("interrupts-publishers"))
+    assert arrivals(project, 1, timeout=25)[0][0] >= 0
+    project.apply_until_clean()
+    assert not [name for name in project.names("queues") if name.startswith("later.delay")]
+
+
+def test_audit_knows_a_chain_also_under_a_policy_that_outranks_its_own(project):
+    def audited():
+        found = project.cli("audit --format json --vhost", project.vhost).json()["findings"]
+        return {finding["rule"]: str(finding) for finding in found}
+
+    project.write_text(topology("1m")).apply()
+    send(project, [60])
+    eventually(lambda: "unused-queue" in audited())
+    assert "unused-exchange" not in audited()
+    policy = {"pattern": ".*", "definition": {"message-ttl": 20_000}}
+    project.broker.put("policies", project.vhost, "short", body=policy)
+    found = audited()
+    assert "later.delay.32s" in found["policy-harms-generated-queue"]
+    assert "unused-exchange" not in found
+
+
 def test_migrate_carries_the_rest_of_a_delay(project, tmp_path):
     project.write_text(topology("1h")).apply()
     (tmp_path / "new").mkdir()

@@ -81,6 +81,9 @@ def test_a_late_message_waits_for_what_is_left():
 def test_the_headers_of_an_earlier_delay_are_dropped():
     stale = {**built(delay=15).properties.headers, "x-death": [], "mine": 1}
     assert dict(built(headers=stale).properties.headers) == {"mine": 1}
+    # Left in, this one would have an unroutable message confirmed and dropped.
+    from_plain_client = {"rabbit-setup-delay-first": "1", "x-death": [], "x-last-death-queue": "in.delay.due"}
+    assert not built(headers=from_plain_client).properties.headers
     assert set(built(headers=stale, delay=16).properties.headers) == {"mine", DUE, "rabbit-setup-delay-first"}
 
 

@@ -15,6 +15,7 @@ from rabbit_setup._library.errors import PublishError
 from rabbit_setup._library.events import Event, declaration_of, fields_of
 from rabbit_setup._library.publishing.delays import checked_delay
 from rabbit_setup._model.errors import UsageError
+from rabbit_setup._model.names import FIRST_STEP_HEADER
 
 
 class MessageOptions(TypedDict, total=False):
@@ -59,7 +60,9 @@ class MessageBuilder:
             self._headers.encode()  # checks the names
         self._first_exchange, self._due = exchange, (0, NO_HEADERS)
         self._delay = checked_delay(options.get("delay"), exchange, priority)
-        if self._delay or header_names.DUE in self._headers:  # the caller may pass on an earlier delay's
+        # The caller may pass on the headers of an earlier delay, which only we give a due time.
+        has_waited = FIRST_STEP_HEADER in self._headers and "x-death" in self._headers
+        if self._delay or has_waited or header_names.DUE in self._headers:
             self._prepare_delay()
 
     def _prepare_delay(self) -> None:

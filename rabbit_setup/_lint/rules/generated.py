@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from rabbit_setup._generated import chain
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._model.names import UNROUTABLE, LadderNames
-from rabbit_setup._model.resource import Attributes, Resource
+from rabbit_setup._model.resource import Resource
 from rabbit_setup._model.text import listed, printable, quoted
 from rabbit_setup._routing.policies import POLICY_KINDS
 
@@ -30,16 +31,19 @@ def policy_harms_generated_queue(context: Context) -> Iterator[Finding]:
     for kind in POLICY_KINDS:
         if not any(_HARMS.keys() & p["definition"].keys() for p in context.every(kind) if not p.generated_by):
             continue
+        # An export spells out a chain whose own policy another one has outranked.
+        steps = chain.recognise(context.resources)
         for queue in context.every("queue"):
-            is_ours = queue.generated_by or queue.key in context.declared.ladders
+            is_generated = bool(queue.generated_by) or queue.key in steps
+            is_ours = is_generated or queue.key in context.declared.ladders
             policy = context.policies.winner(queue, kind) if is_ours else None
-            if policy and not policy.generated_by and (key := _harmful_key(policy["definition"], queue)):
+            if policy and not policy.generated_by and (key := _harmful_key(policy, queue, is_generated)):
                 harmed[policy, key].append(queue)
     for (policy, key), queues in harmed.items():
         names = listed((quoted(queue.key.name) for queue in queues), 3)
         message = f"With {key}, the {named(policy)} {_HARMS[key]} {names}."
         cure = "Leave the queues with retries out of its pattern."
-        if all(queue.generated_by for queue in queues):
+        if not any(queue.key in context.declared.ladders for queue in queues):
             cure = f"Leave generated queues out with the pattern {_without_generated(policy['pattern'])}"
         if policy.origin:
             yield Finding(policy, message, cure, ("definition", key), also=tuple(q.key for q in queues))
@@ -47,22 +51,22 @@ def policy_harms_generated_queue(context: Context) -> Iterator[Finding]:
             yield Finding(queues[0], message, cure, severity="warning")
 
 
-def _harmful_key(definition: Attributes, queue: Resource) -> str | None:
-    return next(
-        (key for key in _HARMS if key in definition and _is_harmful(key, definition[key], queue)), None
-    )
+def _harmful_key(policy: Resource, queue: Resource, is_generated: bool) -> str | None:
+    definition = policy["definition"]
+    present = (key for key in _HARMS if key in definition)
+    return next((key for key in present if _is_harmful(key, definition[key], queue, is_generated)), None)
 
 
-def _is_harmful(key: str, value: object, queue: Resource) -> bool:
+def _is_harmful(key: str, value: object, queue: Resource, is_generated: bool) -> bool:
     arguments = queue["arguments"]
     if key == "overflow":
         return "x-dead-letter-strategy" in arguments and value != "reject-publish"
-    is_wait_queue = queue.generated_by is not None and "x-message-ttl" in arguments
+    is_wait_queue = is_generated and "x-message-ttl" in arguments
     if key == "dead-letter-routing-key":
-        return is_wait_queue or not queue.generated_by
+        return is_wait_queue or not is_generated
     if key == "delayed-retry-type":
-        return queue.generated_by is not None and not is_wait_queue and value != "disabled"
-    if not queue.generated_by or not isinstance(value, int):
+        return is_generated and not is_wait_queue and value != "disabled"
+    if not is_generated or not isinstance(value, int):
         return False
     if key == "delivery-limit":
         return not is_wait_queue and 0 <= value < arguments["x-delivery-limit"]
