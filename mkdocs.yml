@@ -54,8 +54,6 @@ nav:
       - concepts/hazards.md
       - concepts/ladder.md
       - concepts/replacement.md
-      - concepts/publishing.md
-      - concepts/workers.md
       - concepts/architecture.md
   - Reference:
       - reference/keys.md
