@@ -153,7 +153,8 @@ class Move:
                 if set(keys) & {*self._tightened[0], *self._tightened[1]}
                 else "with no consumer, its"
             )
-            state = "still receives" if self.held.is_proved_empty else self.held.in_words()
+            receives = "still receives" if self.held.publish_rate else "may still receive"
+            state = receives if self.held.is_proved_empty else self.held.in_words()
             yield Hazard(
                 LOSES_MESSAGES, f"{which} {listed(keys)}{whose} may discard what it holds: it {state}"
             )

@@ -129,7 +129,7 @@ class Trial:
                     self.sent[number] += publisher.confirmed if publisher else ()
                     for project, name in {(self.old, "q"), (self.new, self.new_name)}:
                         self._start(LiveConsumer(project, f"{name}{number}"), number, sound_consumers)
-            self._mend(sound_consumers)
+            self._mend()
         return self._count()
 
     def _queue(self, when):
@@ -246,18 +246,19 @@ class Trial:
         self.outcome.codes.append(process.returncode)
         return process.returncode
 
-    def _mend(self, sound_consumers):
+    def _mend(self):
         scenario, project = self.scenario, self.new
         if scenario.then == "old" and project is self.old:
             self._write(project, "before", is_undoing=True)
         elif scenario.then == "further" and scenario.change == "replace":
             self._write(project, "after", **{"x-owner": "b"})
         time.sleep(1)  # for dead letters, and for the sound consumers to subscribe
-        for run in range(_MENDING_RUNS):
+        for _ in range(_MENDING_RUNS):
             if self._run() == 0:
                 break
-            if run and "the broker counts no deliveries" in self.outcome.log:
-                sound_consumers.close()  # they have emptied the queue, and such a broker cannot watch them
+            if "the broker counts no deliveries" in self.outcome.log:
+                # The plan refuses a delivery limit that it cannot watch, so the operator does without.
+                self._write(project, "after", **{"x-delivery-limit": 10**9})
             time.sleep(5)  # the statistics may still show a client that has left
 
     def _count(self):
