@@ -33,12 +33,10 @@ class AlertResult:
     limit: float | None = None
     """Like `value`, a count or seconds."""
     is_checked: bool = True
-    """False for a link or vhost that the login or the broker's plugins hide.
-
-    It is named, and decides nothing.
-    """
+    """False for a link or vhost that the login or the broker's plugins hide."""
 
 
 def overall(findings: Iterable[AlertResult]) -> State:
-    states = (finding.state for finding in findings if finding.is_checked)
+    """A hidden vhost has no alerts, and decides nothing. A hidden link may be down."""
+    states = (finding.state for finding in findings if finding.is_checked or finding.subject.kind != "vhost")
     return min(states, key=WORST_FIRST.index, default=State.UNKNOWN)

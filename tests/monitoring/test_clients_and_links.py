@@ -52,8 +52,8 @@ def test_a_link_that_is_down_does_not_look_healthy(each_broker, make_project, vh
     assert command("check", "--url", login(each_broker, vhost, "monitoring")).code == 2
     blind_url = login(each_broker, vhost, "management")
     blind = command("check", "--url", blind_url)
-    assert (blind.code, "needs the monitoring tag" in blind.out) == (0, True)
-    assert blind.out.startswith("RABBITMQ OK - 1 check passed; 5 links not checked")
+    assert (blind.code, "needs the monitoring tag" in blind.out) == (3, True)
+    assert blind.out.startswith("RABBITMQ UNKNOWN - 1 check passed; 5 links not checked")
     as_json = json.loads(command("check", "--url", blind_url, "--format", "json").out)
     assert [check["alert"] for check in as_json["checks"]] == ["alarm"]
     assert [link["state"] for link in as_json["not_checked"]] == ["UNKNOWN"] * 5
