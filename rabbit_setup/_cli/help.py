@@ -50,20 +50,12 @@ def help_page(command: Any, context: Any) -> str:
     """A docstring's paragraph `Example: COMMAND  # what it does` is shown as an example."""
     width = max(50, min(shutil.get_terminal_size().columns, _WIDEST_PAGE) - 1)
     paragraphs = _paragraphs(command)
-    parameters = [parameter for parameter in command.get_params(context) if not parameter.hidden]
-    arguments = [parameter for parameter in parameters if parameter.param_type_name == "argument"]
-    options = {option.opts[0]: option for option in parameters if option not in arguments}
     tables = [
         *_commands(getattr(command, "commands", {}), is_root=context.parent is None),
-        (
-            "Arguments",
-            [(_argument_name(argument), _meaning(argument, command.name)) for argument in arguments],
-        ),
-        *_options(options, command.name),
+        *parameter_tables(command, context),
     ]
-    usage = [context.command_path, "[OPTIONS]", *map(_argument_name, arguments)]
     blocks = [
-        " ".join(["Usage:", *usage, getattr(command, "subcommand_metavar", "")]).rstrip(),
+        usage_line(command, context),
         *(_wrapped(text, width) for text in paragraphs if not text.startswith(_EXAMPLE)),
         "\n".join(["Examples:", *_examples(paragraphs)]),
         *("\n".join([f"{heading}:", *_table(rows, width)]) for heading, rows in tables if rows),
@@ -71,6 +63,21 @@ def help_page(command: Any, context: Any) -> str:
     if getattr(command, "commands", None):
         blocks.append(f"For a command's options and examples: {context.command_path} COMMAND --help")
     return "\n\n".join(blocks)
+
+
+def usage_line(command: Any, context: Any) -> str:
+    usage = [context.command_path, "[OPTIONS]", *map(_argument_name, _shown(command, context, "argument"))]
+    return " ".join(["Usage:", *usage, getattr(command, "subcommand_metavar", "")]).rstrip()
+
+
+def parameter_tables(command: Any, context: Any) -> Iterator[tuple[str, Rows]]:
+    arguments = _shown(command, context, "argument")
+    yield "Arguments", [(_argument_name(each), _meaning(each, command.name)) for each in arguments]
+    yield from _options({each.opts[0]: each for each in _shown(command, context, "option")}, command.name)
+
+
+def _shown(command: Any, context: Any, kind: str) -> list[Any]:
+    return [each for each in command.get_params(context) if each.param_type_name == kind and not each.hidden]
 
 
 def _paragraphs(command: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""docs/reference/lint.md has an entry for each rule, and its examples do what they say."""
+"""docs/reference/lint.md has an entry for each rule, and each rule has a bad and a good example."""
 
 import re
 import subprocess
@@ -15,7 +15,10 @@ from tests.support.commands import ROOT
 from tests.support.topologies import declared
 
 MANUAL = (ROOT / "docs/reference/lint.md").read_text(encoding="utf-8")
-ENTRIES = dict(re.findall(r"^### `([\w-]+)`\n\n(.*?)(?=^##|\Z)", MANUAL, re.DOTALL | re.MULTILINE))
+ENTRY = re.compile(r"^### `([\w-]+)`\n\n(.*?)(?=^##|\Z)", re.DOTALL | re.MULTILINE)
+ENTRIES = dict(ENTRY.findall(MANUAL))
+NOT_SHOWN = dict(ENTRY.findall((ROOT / "tests/lint/examples.md").read_text(encoding="utf-8")))
+EXAMPLES = ENTRIES | NOT_SHOWN
 WITH_EXAMPLES = sorted(ENTRIES.keys() - {"misspelt-in-overlay", "dead-letter-policy-conflict"})
 
 
@@ -27,6 +30,10 @@ def test_every_rule_has_an_entry_that_gives_its_severity():
     assert ENTRIES.keys() == {*all_rules(), *LOADING_WARNINGS, INVALID_SILENCER}
     for rule in all_rules().values():
         assert ENTRIES[rule.id].lower().startswith(rule.severity), rule.id
+
+
+def test_no_example_of_the_manual_is_hidden_by_another():
+    assert [rule for rule in NOT_SHOWN if "# bad" in ENTRIES[rule]] == []
 
 
 def test_every_rule_of_an_audit_has_a_row_and_a_place_in_the_order():
@@ -54,14 +61,14 @@ def test_every_id_of_loading_is_listed_and_its_warnings_can_be_silenced():
 
 @pytest.mark.parametrize("rule", WITH_EXAMPLES)
 def test_the_bad_example_is_reported_at_a_line(rule):
-    found = [d for d in check(example(ENTRIES[rule], "bad")) if d.rule == rule]
+    found = [d for d in check(example(EXAMPLES[rule], "bad")) if d.rule == rule]
     assert found
     assert all(d.line > 1 and d.help for d in found)
 
 
 @pytest.mark.parametrize("rule", WITH_EXAMPLES)
 def test_the_good_example_has_no_finding_at_all(rule):
-    assert check(example(ENTRIES[rule], "good")) == []
+    assert check(example(EXAMPLES[rule], "good")) == []
 
 
 def test_the_example_of_silencing():

@@ -1,4 +1,4 @@
-"""A module per topic. docs/reference/lint.md has an entry for each rule, whose examples the tests run."""
+"""A module per topic. docs/reference/lint.md has an entry for each rule."""
 
 import pkgutil
 from collections.abc import Mapping
