@@ -1,6 +1,9 @@
 """A queue's counts, for those who act on a zero."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import get_ident
 
 from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
@@ -16,6 +19,25 @@ def sure_counts(connection: Connection, queue: str) -> QueueCounts:
     """As `queue_counts`, but a zero is believed only if it came too soon to be a timeout."""
     with Channel(connection) as channel:
         return sure_counts_on(channel, queue)
+
+
+@contextmanager
+def counting(connection: Connection) -> Iterator[Callable[[str], QueueCounts]]:
+    """`sure_counts` for many queues. Each thread keeps its channel, which costs more than several counts."""
+    channels: dict[int, Channel] = {}
+
+    def count(queue: str) -> QueueCounts:
+        channel = channels.get(get_ident())
+        if channel is None or channel.closed.done():  # the broker closes it with each refusal
+            channel = channels[get_ident()] = Channel(connection)
+            connection.wait(channel.opened)
+        return sure_counts_on(channel, queue)
+
+    try:
+        yield count
+    finally:
+        for channel in channels.values():
+            channel.close()
 
 
 def sure_counts_on(channel: Channel, queue: str) -> QueueCounts:

@@ -96,7 +96,7 @@ class VhostQueues:
         """The ready messages and the consumers of those that answer; or else why AMQP is out of reach."""
         if not names:
             return {}, None
-        from rabbit_setup._amqp.counts import sure_counts
+        from rabbit_setup._amqp.counts import counting
         from rabbit_setup._amqp.errors import DeniedError
 
         try:
@@ -109,9 +109,10 @@ class VhostQueues:
 
         def ask(name: str) -> None:
             with suppress(DeniedError if self._purpose == "change" else BrokerError):
-                answers[name] = sure_counts(connection, name)
+                answers[name] = count(name)
 
-        in_parallel(ask, [name for name in names if name not in silent], _PARALLEL_DECLARES)
+        with counting(connection) as count:
+            in_parallel(ask, [name for name in names if name not in silent], _PARALLEL_DECLARES)
         return answers, None
 
 

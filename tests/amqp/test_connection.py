@@ -4,6 +4,7 @@ import pytest
 
 from rabbit_setup._amqp import requests
 from rabbit_setup._amqp.connection import Connection
+from rabbit_setup._amqp.counts import counting
 from rabbit_setup._amqp.endpoint import Endpoint
 from rabbit_setup._amqp.errors import (
     AccessRefusedError,
@@ -24,6 +25,20 @@ def test_counts_and_deletes(each_broker, vhost, connection, declare):
     assert requests.queue_counts(connection, "q") == (2, 0)
     assert requests.delete_queue(connection, "q") == 2
     assert each_broker.get("queues", vhost, "q") is None
+
+
+def test_counts_share_a_channel_and_go_on_after_a_refusal(each_broker, vhost, connection, declare):
+    declare("empty")
+    declare("full")
+    each_broker.publish(vhost, "", "full", [b"1", b"2"])
+    before = len(connection.transport._channels)
+    with counting(connection) as count:
+        assert [count("full"), count("empty")] == [(2, 0), (0, 0)]
+        assert len(connection.transport._channels) == before + 1
+        with pytest.raises(NoSuchObjectError):
+            count("missing")
+        assert count("full") == (2, 0)
+    eventually(lambda: len(connection.transport._channels) == before)
 
 
 def test_a_lock_lasts_as_long_as_its_connection(each_broker, vhost, connection):
