@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _BINARY_BYTES = {"TiB": 2**40, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
@@ -28,6 +29,7 @@ def _total(text: str, units: dict[str, int]) -> int | None:
     return int(total) if total == int(total) else None
 
 
+@lru_cache
 def parse_duration(text: str) -> int | None:
     """Milliseconds in `90s`, `1.5h` or `1h30m`. None without a unit. `M` is refused: it can mean months."""
     return _total(text.strip(), _DURATION_UNITS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rabbit_setup._files.allowance import uses_beyond
+from rabbit_setup._lint.rules import all_rules
 from rabbit_setup._management.client import in_parallel
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import RefusedError
@@ -45,8 +46,11 @@ def make_plan(
 
     only = None if goal.only is None else declared_at(goal.only, declared)
     plan_one = partial(_plan_one, goal=goal, only=only, progress=progress)
+    # What needs no answer comes first, since the broker may be answering a read-ahead meanwhile.
+    stamp = stamp_of_files(declared, destroy=goal.destroy)
+    all_rules()
     changeset = on_each_cluster(declared, sessions, plan_one, goal.prune and bool(declared.root_scope.owns))
-    return replace(changeset, stamp=stamp_of_files(declared, destroy=goal.destroy))
+    return replace(changeset, stamp=stamp)
 
 
 def on_each_cluster(
