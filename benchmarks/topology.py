@@ -1,18 +1,26 @@
-"""Time lint, plan, apply and export as whole processes, against the broker's own import.
+"""Time lint, plan, apply, status and export as whole processes, against the broker's own import.
 
-    python benchmarks/topology.py [lint] [plan] [apply] [scale] [latency]
+    python benchmarks/topology.py [PART ...] [--retry-queues N]
 
-The plain estate is N classic queues, N/10 topic exchanges and two bindings a queue. Medians count.
+The plain estate is N classic queues, N/10 topic exchanges and two bindings a queue. In the retry estate,
+each queue is a quorum queue with three retry steps. Medians count.
 """
 
+import argparse
 import asyncio
+import json
 import sys
 import threading
+import time
+from contextlib import contextmanager
+from functools import partial
 from statistics import median
 
 from common import COMMAND, call, measure, throwaway
 
 DELAY = 0.05
+STATISTICS_SECONDS = 11
+PLAIN, WITH_RETRY = "plain queues", "queues with three retry steps"
 
 
 def estate(vhost, queues):
@@ -59,6 +67,21 @@ def write(folder, *entries):
     return path
 
 
+def plain_estate(folder, vhost, queues):
+    """Its file, and its definitions."""
+    entry, definitions = estate(vhost, queues)
+    return write(folder, entry), definitions
+
+
+def retry_estate(folder, vhost, queues):
+    """Its file, and the definitions of all that it generates."""
+    path = write(folder, estate(vhost, queues)[0].replace("type: classic", "retry: [1s, 5s, 30s]"))
+    converted = path.with_suffix(".json")
+    measure(COMMAND, "convert", path, "--to", "definitions", "-o", converted)
+    definitions = json.loads(converted.read_text())
+    return path, {section: definitions[section] for section in ("exchanges", "queues", "bindings")}
+
+
 def import_into_new(node, vhost, definitions):
     call(node, "PUT", f"vhosts/{vhost}", {})
     return call(node, "POST", "definitions", definitions)
@@ -70,10 +93,25 @@ def in_turns(rounds, *contenders):
     ]
 
 
-def row(work, ours, against, theirs, target):
-    print(
-        f"| {work} | {ours:.2f} s | {against} | {theirs:.2f} s | {ours / theirs:.2f} | {target} |", flush=True
-    )
+def row(work, ours, against, theirs):
+    print(f"| {work} | {ours:.2f} s | {against} | {theirs:.2f} s | {ours / theirs:.2f} |", flush=True)
+
+
+def time_plan(node, path):
+    return measure(COMMAND, "plan", path, "--url", node.url, "--detailed-exitcode").seconds
+
+
+def time_status(node, path):
+    amqp_url = f"amqp://127.0.0.1:{node.amqp_port}"
+    return measure(COMMAND, "status", path, "--url", node.url, "--amqp-url", amqp_url).seconds
+
+
+@contextmanager
+def imported(node, vhost, definitions):
+    import_into_new(node, vhost, definitions)
+    time.sleep(STATISTICS_SECONDS)  # until then, the lists of queues are shorter than on a live broker
+    yield
+    call(node, "DELETE", f"vhosts/{vhost}")
 
 
 def lint(folder, _):
@@ -85,25 +123,20 @@ def lint(folder, _):
         lambda: measure(COMMAND, "lint", path).seconds,
         lambda: measure(sys.executable, "-c", "import typer, yaml, jsonschema").seconds,
     )
-    row("`lint`, 90 queues with three retry steps", ours, "importing typer, yaml and jsonschema", imports, 2)
+    row("`lint`, 90 queues with three retry steps", ours, "importing typer, yaml and jsonschema", imports)
 
 
-def plan(folder, node):
-    entry, definitions = estate("plan", 1000)
-    path = write(folder, entry)
-    import_into_new(node, "plan", definitions)
-    ours, theirs = in_turns(
-        7,
-        lambda: measure(COMMAND, "plan", path, "--url", node.url, "--detailed-exitcode").seconds,
-        lambda: call(node, "POST", "definitions", definitions),
-    )
-    row("`plan`, nothing to change, N = 1,000", ours, "the broker's no-op import", theirs, 0.4)
-    call(node, "DELETE", "vhosts/plan")
+def plan(make, queues, label, folder, node):
+    path, definitions = make(folder, "plan", queues)
+    with imported(node, "plan", definitions):
+        ours, theirs = in_turns(
+            7, lambda: time_plan(node, path), lambda: call(node, "POST", "definitions", definitions)
+        )
+    row(f"`plan`, nothing to change, {queues:,} {label}", ours, "the broker's no-op import", theirs)
 
 
-def apply(folder, node):
-    entry, definitions = estate("apply", 1000)
-    path = write(folder, entry)
+def apply(make, queues, label, folder, node):
+    path, definitions = make(folder, "apply", queues)
 
     def on_empty_vhost(run):
         call(node, "PUT", "vhosts/apply", {})
@@ -116,14 +149,30 @@ def apply(folder, node):
         lambda: on_empty_vhost(lambda: measure(COMMAND, "apply", path, "--url", node.url, "--yes").seconds),
         lambda: on_empty_vhost(lambda: call(node, "POST", "definitions", definitions)),
     )
-    row("`apply` to an empty vhost, read back, N = 1,000", ours, "the broker's import", theirs, 1.2)
+    row(f"`apply` to an empty vhost, read back, {queues:,} {label}", ours, "the broker's import", theirs)
+
+
+def status_and_plan(queues, folder, node):
+    path, definitions = retry_estate(folder, "status", queues)
+    with imported(node, "status", definitions):
+        return in_turns(7, lambda: time_status(node, path), lambda: time_plan(node, path))
+
+
+def retry_status(queues, folder, node):
+    ours, of_plan = status_and_plan(queues, folder, node)
+    row(f"`status`, {queues:,} {WITH_RETRY}", ours, "our own `plan`", of_plan)
+
+
+def retry_growth(queues, folder, node):
+    few, many = (status_and_plan(count, folder, node) for count in (queues // 10, queues))
+    for name, small, large in zip(("status", "plan"), few, many, strict=True):
+        row(f"`{name}`, {queues:,} {WITH_RETRY}", large, f"{queues // 10:,} of them", small)
 
 
 def scale(folder, node):
     costs = {}
     for queues in (1000, 10_000):
-        entry, definitions = estate("scale", queues)
-        path = write(folder, entry)
+        path, definitions = plain_estate(folder, "scale", queues)
         import_into_new(node, "scale", definitions)
         commands = {
             "lint": [path],
@@ -134,7 +183,7 @@ def scale(folder, node):
             costs[name, queues] = sorted(measure(COMMAND, name, *arguments) for _ in range(3))[1]
     for name in commands:
         large, small = costs[name, 10_000], costs[name, 1000]
-        row(f"`{name}`, N = 10,000 ({large.megabytes:.0f} MB)", large.seconds, "N = 1,000", small.seconds, 10)
+        row(f"`{name}`, N = 10,000 ({large.megabytes:.0f} MB)", large.seconds, "N = 1,000", small.seconds)
 
 
 def start_slow_link(port):
@@ -170,17 +219,45 @@ def latency(folder, node):
         ours = median(
             measure(COMMAND, "plan", path, "--url", url, "--detailed-exitcode").seconds for _ in range(3)
         )
-        row(f"`plan` over 100 vhosts as {who}", ours, "one round trip", DELAY, 40)
+        row(f"`plan` over 100 vhosts as {who}", ours, "one round trip", DELAY)
     for vhost in estates:
         call(node, "DELETE", f"vhosts/{vhost}")
 
 
+def parts(retry_queues):
+    """`scale` is last, since it leaves its queues on the broker."""
+    return {
+        "lint": lint,
+        "plan": partial(plan, plain_estate, 1000, PLAIN),
+        "apply": partial(apply, plain_estate, 1000, PLAIN),
+        "retry-plan": partial(plan, retry_estate, retry_queues, WITH_RETRY),
+        "retry-apply": partial(apply, retry_estate, retry_queues, WITH_RETRY),
+        "retry-status": partial(retry_status, retry_queues),
+        "retry-growth": partial(retry_growth, retry_queues),
+        "latency": latency,
+        "scale": scale,
+    }
+
+
 def main():
-    benchmarks = {run.__name__: run for run in (lint, plan, apply, latency, scale)}
+    names = list(parts(0))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Of {', '.join(names)}. Default: all.")
+    parser.add_argument(
+        "--retry-queues",
+        type=int,
+        default=300,
+        metavar="N",
+        help="The size of the retry estate, which retry-growth compares with a tenth of it. "
+        "Default: 300. With 3000 it takes many minutes.",
+    )
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(names):
+        parser.error(f"There is no part {min(unknown)}. Choose from {', '.join(names)}.")
     with throwaway() as (folder, node):
-        print("| Work | Ours | Against | Theirs | Ratio | Target |\n|---|--:|---|--:|--:|--:|")
-        for name in sys.argv[1:] or benchmarks:
-            benchmarks[name](folder, node)
+        print("| Work | Ours | Against | Theirs | Ratio |\n|---|--:|---|--:|--:|")
+        for name in given.parts or names:
+            parts(given.retry_queues)[name](folder, node)
 
 
 if __name__ == "__main__":
