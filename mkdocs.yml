@@ -37,6 +37,7 @@ nav:
       - guides/replacing.md
       - guides/renaming.md
       - guides/deleting.md
+      - guides/rehearsing.md
       - guides/migrate.md
       - guides/ci.md
       - guides/teams.md
@@ -50,11 +51,9 @@ nav:
       - guides/scaling.md
       - guides/runbook.md
   - Concepts:
-      - concepts/plans.md
       - concepts/hazards.md
       - concepts/ladder.md
       - concepts/replacement.md
-      - concepts/architecture.md
   - Reference:
       - reference/keys.md
       - reference/files.md
@@ -63,11 +62,9 @@ nav:
       - reference/teams.md
       - reference/commands.md
       - reference/connections.md
-      - reference/hazards.md
       - reference/plans.md
       - reference/ci.md
       - reference/convert.md
-      - reference/migrate.md
       - reference/audit.md
       - reference/errors.md
       - reference/monitoring.md

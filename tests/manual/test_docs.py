@@ -11,6 +11,7 @@ import typer
 
 from rabbit_setup import lint, load
 from rabbit_setup._cli import build_app
+from rabbit_setup._cli.help import _HAZARDS
 from tests.support.commands import ROOT
 from tests.support.project import command
 
@@ -50,7 +51,9 @@ def test_every_command_line_in_the_manual_and_in_help_parses():
 
 # The page of lint rules is full of faults on purpose, and has tests of its own.
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name != "lint.md"], ids=lambda page: str(page.relative_to(ROOT))
+    "page",
+    [ROOT / "CONTRIBUTING.md", *(page for page in PAGES if page.name != "lint.md")],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_topologies_have_no_errors_and_python_compiles_and_links_resolve(page, tmp_path):
     for block in blocks(page, "yaml"):
@@ -99,6 +102,12 @@ def test_the_generated_reference_is_up_to_date():
     )
 
     assert done.returncode == 0, done.stderr
+
+
+def test_every_hazard_is_explained():
+    headings = re.findall(r"^### (.*)", (ROOT / "docs/concepts/hazards.md").read_text(), re.MULTILINE)
+
+    assert sorted(headings) == sorted(_HAZARDS)
 
 
 def test_the_index_lists_every_page():

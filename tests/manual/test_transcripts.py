@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 
+from tests.support.brokers import eventually
 from tests.support.commands import ROOT
 from tests.support.transcripts import Reader, shows
 
@@ -20,6 +21,7 @@ PAGES = [
     page
     for page in sorted(DOCS.rglob("*.md"))
     if re.search(r"```yaml\n# rabbit-setup\S*\.yml", page.read_text())
+    and page.stem != "rehearsing"  # it has a test of its own
 ]
 
 
@@ -74,6 +76,20 @@ def test_a_reader_can_follow(page, broker, vhost, request):
         request.addfinalizer(lambda: broker.delete("vhosts", vhost))
 
     follow(text, broker, vhost, *names)
+
+
+def test_a_reader_can_rehearse_and_undo(broker, vhost):
+    def types():
+        return {row["name"]: row["type"] for row in broker.get("queues", vhost)}
+
+    rehearsal, undoing = guide("rehearsing").split("## Undo")
+
+    follow(rehearsal, broker, vhost, "depot")
+    assert types() == {"parcels": "quorum", "returns": "classic"}
+
+    follow(undoing, broker, vhost, "depot")
+    assert types() == {"parcels": "classic"}
+    assert eventually(lambda: broker.get("queues", vhost, "parcels").get("messages") == 1)
 
 
 def test_a_reader_can_audit(project):
