@@ -125,7 +125,7 @@ class VhostClients:
 
 
 def named(clients: Iterable[Client]) -> str:
-    return listed(map(str, dict.fromkeys(clients))) or "the broker does not tell this login who"
+    return listed(map(str, dict.fromkeys(clients))) or "clients that the broker does not name"
 
 
 @dataclass(frozen=True)

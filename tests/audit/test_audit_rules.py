@@ -157,3 +157,16 @@ def test_only_the_breaking_changes_on_the_way_are_listed():
     assert "message may have 16 MiB" in str(audited("3.13", "4.0").unchecked)
     listed = {gap[:12] for gap in audited("4.0", "4.2").unchecked if gap.startswith("RabbitMQ")}
     assert listed == {"RabbitMQ 4.1", "RabbitMQ 4.2"}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "is_counted"),
+    [("AMQP 0-9-1", True), ("AMQP 1-0", False), ("MQTT 5-0", False)],
+)
+def test_an_exchange_is_unused_only_if_every_client_is_counted(protocol, is_counted):
+    audit = audited(
+        sections={"exchanges": {"events": {"type": "topic"}}},
+        traffic={VHOST.sibling("exchange", "events"): Traffic(0, 0)},
+        clients={VHOST: clients_from([{"name": "c", "peer_host": "h", "protocol": protocol}], [], [])},
+    )
+    assert bool(of_rule(audit, "unused-exchange")) == is_counted

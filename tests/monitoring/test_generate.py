@@ -201,3 +201,10 @@ def test_keda_is_refused_a_budget_that_it_would_overrun(offline):
     result = offline.cli("generate keda")
     assert (result.code, result.out) == (1, "")
     assert '3 reserved + 5 x 2 ("q") = 13' in result.err
+
+
+@pytest.mark.parametrize(("version", "has_rule"), [("4.0", False), ("4.1", True)])
+def test_no_silence_rule_where_the_metric_may_lack_its_labels(offline, version, has_rule):
+    offline.write_text("queues: {q: {alerts: {max_silence: 1m}}}", f'rabbitmq: "{version}"')
+    text = offline.cli("generate prometheus").out
+    assert ("messages_published_total" in text, "No rule for max_silence" in text) == (has_rule, not has_rule)

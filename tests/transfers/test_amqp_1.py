@@ -163,8 +163,13 @@ def test_such_a_login_still_sees_a_consumer(project):
     with client(project) as connection:
         receiver = connection.create_receiver(address(project, "q"))
         eventually(lambda: project.broker.get("consumers", project.vhost))
+        eventually(lambda: project.broker.get("queues", project.vhost)[0].get("consumers"))
         refusal = project.write(queues=CHANGES["q"]).refused(*flags, *allow("interrupts-consumers"))
+        renaming = project.write(queues=CHANGES["new"]).refused(*flags)
         receiver.close()
+    assert "alters-messages: queue/" in refusal
+    assert "alters-messages: queue/" in renaming
+    assert "consumed by clients that the broker does not name" in " ".join(renaming.split())
     assert "AMQP 1.0 clients use the vhost" in " ".join(refusal.split())
 
 
