@@ -2,8 +2,8 @@ name: rabbit-setup
 description: Install rabbit-setup, lint a RabbitMQ topology, and show what a pull request changes.
 inputs:
   path:
-    description: The topology's file or folder. Empty to install the command and no more.
-    default: rabbit-setup
+    description: The topology's file or folder. auto is rabbit-setup.yml, else rabbit-setup/. Empty to install the command and no more.
+    default: auto
   strict:
     description: Fail on warnings too.
     default: "false"
@@ -80,13 +80,14 @@ runs:
           add --var-file "$VAR_FILES"
           add --var "$VARIABLES"
           add --scope "$SCOPE"
-          topology=${TOPOLOGY//\{environment\}/$name}
-          rabbit-setup lint --format github "${strict[@]}" "${flags[@]}" -- "$topology" || status=1
+          topology=()
+          if [ "$TOPOLOGY" != auto ]; then topology=("${TOPOLOGY//\{environment\}/$name}"); fi
+          rabbit-setup lint --format github "${strict[@]}" "${flags[@]}" -- "${topology[@]}" || status=1
           if [ -z "$AGAINST" ]; then continue; fi
           add --allow-file "$ALLOW_FILE"
           if [ -n "$ALLOW_FILE" ]; then flags+=("--allow-since=$AGAINST"); fi
           if [ -n "$name" ]; then printf '\n## %s\n\n' "$name" >> "$plan"; fi
-          rabbit-setup plan "--against-ref=$AGAINST" --format markdown "${flags[@]}" -- "$topology" >> "$plan" || status=1
+          rabbit-setup plan "--against-ref=$AGAINST" --format markdown "${flags[@]}" -- "${topology[@]}" >> "$plan" || status=1
         done
         if [ -n "$AGAINST" ]; then
           cat "$plan" >> "$GITHUB_STEP_SUMMARY"

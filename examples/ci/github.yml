@@ -1,12 +1,13 @@
 # Save as .github/workflows/rabbitmq.yml, and replace OWNER with the account that hosts rabbit-setup.
+# It reads rabbit-setup.yml, else the folder rabbit-setup/. To upgrade when you choose, put a commit in place of @main.
 # The secret RABBIT_SETUP_DRIFT_URL holds a login that can only look.
 name: RabbitMQ
 on:
   pull_request:
-    paths: ["rabbit-setup/**"]
+    paths: [rabbit-setup.yml, rabbit-setup.yaml, "rabbit-setup/**"]
   push:
     branches: [main]
-    paths: ["rabbit-setup/**"]
+    paths: [rabbit-setup.yml, rabbit-setup.yaml, "rabbit-setup/**"]
   schedule:
     - cron: "17 3 * * *"
 permissions:
@@ -22,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - id: review
-        uses: OWNER/rabbit-setup@v0.1.0
+        uses: OWNER/rabbit-setup@main
         with:
           strict: true
           allow-file: rabbit-setup/allow.txt
@@ -39,10 +40,10 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
       - env:
           RABBIT_SETUP_URL: ${{ secrets.RABBIT_SETUP_URL }}
-        run: rabbit-setup plan rabbit-setup --prune --out plan.json --format markdown >> "$GITHUB_STEP_SUMMARY"
+        run: rabbit-setup plan --prune --out plan.json --format markdown >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v7
         with:
           name: plan
@@ -57,7 +58,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
       - uses: actions/download-artifact@v8
         with:
           name: plan
@@ -78,7 +79,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
       - env:
           RABBIT_SETUP_URL: ${{ secrets.RABBIT_SETUP_DRIFT_URL }}
-        run: rabbit-setup plan rabbit-setup --drift
+        run: rabbit-setup plan --drift

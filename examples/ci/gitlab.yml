@@ -1,10 +1,11 @@
 # Save as .gitlab-ci.yml, and replace OWNER with the account that hosts rabbit-setup.
+# It reads rabbit-setup.yml, else the folder rabbit-setup/. To upgrade when you choose, put a commit in place of @main.
 # Set RABBIT_SETUP_URL and, for a login that can only look, RABBIT_SETUP_DRIFT_URL as masked, protected variables.
 # Add a nightly schedule.
 default:
   image: python:3.12
   before_script:
-    - pip install --quiet "git+https://github.com/OWNER/rabbit-setup@v0.1.0"
+    - pip install --quiet "git+https://github.com/OWNER/rabbit-setup@main"
 
 variables:
   GIT_DEPTH: "0"
@@ -16,11 +17,11 @@ review:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - rabbit-setup lint rabbit-setup --format gitlab > code-quality.json || true
-    - rabbit-setup lint rabbit-setup --strict
+    - rabbit-setup lint --format gitlab > code-quality.json || true
+    - rabbit-setup lint --strict
     - BASE="${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
     - >
-      rabbit-setup plan rabbit-setup --against-ref "$BASE"
+      rabbit-setup plan --against-ref "$BASE"
       --allow-file rabbit-setup/allow.txt --allow-since "$BASE" --format markdown > plan.md
     - cat plan.md
   artifacts:
@@ -35,7 +36,7 @@ plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - rabbit-setup plan rabbit-setup --prune --out plan.json
+    - rabbit-setup plan --prune --out plan.json
   artifacts:
     paths: [plan.json]
 
@@ -59,4 +60,4 @@ drift:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
-    - RABBIT_SETUP_URL="$RABBIT_SETUP_DRIFT_URL" rabbit-setup plan rabbit-setup --drift
+    - RABBIT_SETUP_URL="$RABBIT_SETUP_DRIFT_URL" rabbit-setup plan --drift

@@ -1,4 +1,4 @@
-"""Count publishes and outcomes for Prometheus. It needs rabbit-setup[metrics].
+"""Count publishes and outcomes for Prometheus. It needs the extra `metrics`.
 
 python examples/runtime/metrics.py amqp://localhost:5672/shop
 """

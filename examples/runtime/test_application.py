@@ -1,4 +1,4 @@
-"""An application's own tests. They need rabbit-setup[sandbox].
+"""An application's own tests. They need the extra `sandbox`.
 
 pytest examples/runtime/test_application.py
 """

@@ -61,6 +61,12 @@ def command(
         path /= "rabbit-setup.yml"
     if path.exists():
         raise RefusedError(f"{path} exists, and is left as it is. Name another file.")
+    if path == Path("rabbit-setup.yml") and (
+        Path("rabbit-setup").is_dir() or Path("rabbit-setup.yaml").exists()
+    ):
+        raise RefusedError(
+            f"Commands would read {path} in place of the files that are here. Name another file."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(_STARTER)
     path.with_name(_SCHEMA_NAME).write_bytes(schema_file("topology").read_bytes())

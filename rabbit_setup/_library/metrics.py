@@ -14,7 +14,7 @@ class Metrics:
         try:
             from prometheus_client import Counter, Gauge, Histogram
         except ImportError:
-            raise UsageError('Metrics need an extra: pip install "rabbit-setup[metrics]"') from None
+            raise UsageError("Metrics need a package: pip install prometheus-client") from None
 
         self._durations = Histogram(
             "rabbit_setup_handler_duration_seconds",

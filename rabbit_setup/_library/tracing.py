@@ -15,7 +15,7 @@ try:
     from opentelemetry import propagate, trace
     from opentelemetry.context import Context
 except ImportError:
-    raise UsageError('Tracing needs an extra: pip install "rabbit-setup[otel]"') from None
+    raise UsageError("Tracing needs a package: pip install opentelemetry-api") from None
 
 _tracer = trace.get_tracer("rabbit_setup")
 

@@ -50,7 +50,7 @@ def conda_prefix(package: str, version: str, say: Callable[[str], None] = lambda
         if complete.exists():
             return prefix
         if not find_spec("rattler"):
-            raise RabbitSetupError('The sandbox needs an extra: pip install "rabbit-setup[sandbox]"')
+            raise RabbitSetupError("The sandbox needs a package: pip install py-rattler")
         say(f"Installing {package} {version} from conda-forge into {prefix}")
         command = [sys.executable, "-c", _INSTALLER, f"{package}={version}", str(prefix)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -1,6 +1,7 @@
 """The company example, and the pieces for CI."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -42,7 +43,7 @@ def test_actionlint_accepts_the_workflow_and_its_use_of_the_action(tmp_path, exa
     workflow = tmp_path / ".github/workflows/rabbitmq.yml"
     workflow.parent.mkdir(parents=True)
     (tmp_path / ".git").mkdir()
-    workflow.write_text((ROOT / "examples" / example).read_text().replace("OWNER/rabbit-setup@v0.1.0", "./"))
+    workflow.write_text((ROOT / "examples" / example).read_text().replace("OWNER/rabbit-setup@main", "./"))
     shutil.copy(ROOT / "action.yml", tmp_path)
     actionlint = conda_prefix("actionlint", "1.7") / "bin/actionlint"
     result = subprocess.run([actionlint], cwd=tmp_path, capture_output=True, text=True, check=False)
@@ -92,3 +93,16 @@ def test_the_hook_lints_the_default_folder(shell):
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     shell(f"{hook['entry']} | grep 'No problems'")
     assert hook["pass_filenames"] is False
+
+
+def test_init_does_not_hide_the_folder_that_the_pipelines_read(shell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert (command("init").code, Path("rabbit-setup.yml").exists()) == (1, False)
+    assert command("init", "rabbit-setup/more.yml").code == 0
+
+
+def test_nothing_tells_users_to_install_a_tag_or_a_public_package():
+    texts = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.yml")]
+    texts += ROOT.glob("rabbit_setup/**/*.py")
+    unavailable = re.compile(r"""rabbit-setup@(?!main)\w|rev: v|install ["'`]?rabbit-setup(?! @)""")
+    assert [path for path in texts if unavailable.search(path.read_text())] == []

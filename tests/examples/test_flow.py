@@ -1,13 +1,16 @@
 """The example pipelines from change to drift, in a git repository and on real brokers."""
 
 import json
+import re
 import shutil
+import sys
 
 import pytest
+import yaml
 
 from tests.support.commands import ROOT
 from tests.support.git import Repository
-from tests.support.pipelines import JobFailedError, Runner
+from tests.support.pipelines import ACTION, JobFailedError, Runner
 from tests.support.project import command
 
 BASE, BEFORE = "github.event.pull_request.base.sha", "github.event.before"
@@ -36,6 +39,7 @@ def approve(repository, name, review):
     """Add the lines that the review asks for."""
     lines = review.partition("```text\n")[2].partition("```")[0]
     assert lines
+    (repository.path / name).parent.mkdir(exist_ok=True)
     with (repository.path / name).open("a") as file:
         file.write(lines)
     repository.commit({})
@@ -175,9 +179,39 @@ class GitLab:
         self.runner.gitlab(self.path, job, self.secrets | {"CI_COMMIT_BEFORE_SHA": before})
 
 
-@pytest.mark.parametrize("host", [GitHub, GitLab])
-def test_one_team_from_init_to_drift(host, repository, runner, project):
-    broker, vhost, name = project.broker, project.vhost, "rabbit-setup/rabbit-setup.yml"
+@pytest.fixture
+def hosted(tmp_path):
+    """The git URL of a copy of this project, which has the branch main and no tag."""
+    copy = Repository(tmp_path / "hosted")
+    for folder in ("rabbit_setup", "schemas"):
+        shutil.copytree(ROOT / folder, copy.path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    copy.commit({name: (ROOT / name).read_text() for name in ("pyproject.toml", "README.md", "LICENSE")})
+    return copy.path.as_uri()
+
+
+def install_as_github(runner, url):
+    (ref,) = set(re.findall(r"uses: OWNER/rabbit-setup@(\S+)", (ROOT / "examples/ci/github.yml").read_text()))
+    (step,) = [step for step in ACTION["runs"]["steps"] if step.get("name") == "Install"]
+    script = f"git clone --quiet --branch {ref} {url} action\n{step['run']}"
+    runner.install(script, PYTHON=sys.executable, GITHUB_ACTION_PATH="./action")
+
+
+def install_as_gitlab(runner, url):
+    (line,) = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())["default"]["before_script"]
+    image = '"$PYTHON" -m venv image; . image/bin/activate; echo "$PWD/image/bin" > "$GITHUB_PATH"'
+    line = line.replace("https://github.com/OWNER/rabbit-setup", url)
+    assert url in line
+    runner.install(f"{image}\n{line}", PYTHON=sys.executable)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("host", "install"), [(GitHub, install_as_github), (GitLab, install_as_gitlab)])
+def test_one_team_from_install_to_drift(host, install, hosted, repository, runner, project):
+    install(runner, hosted)
+    newest = re.search(r"(?m)^## (.+)", (ROOT / "CHANGELOG.md").read_text())[1]
+    assert runner.run("rabbit-setup --version") == f"rabbit-setup {newest}\n"
+
+    broker, vhost, name = project.broker, project.vhost, "rabbit-setup.yml"
     pipeline = host(runner, broker.url, login(broker, f"{vhost}-login"))
 
     def merge(before):
@@ -186,7 +220,7 @@ def test_one_team_from_init_to_drift(host, repository, runner, project):
         return repository.git("rev-parse", "HEAD")
 
     empty = repository.commit({})
-    command("init", repository.path / "rabbit-setup")
+    runner.run("rabbit-setup init")
     edit(repository, name, "\n  app:", f"\n  {vhost}:")
     assert "RabbitMQ plan: 4 to create\n" in pipeline.review(empty)
     applied = merge(NO_COMMIT)

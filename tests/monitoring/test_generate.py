@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import yaml
 from rabbit_setup._sandbox.install import conda_prefix
 from rabbit_setup._sandbox.sandbox import free_ports
 from tests.support.brokers import eventually
+from tests.support.debian import unpacked
 from tests.support.project import command
 
 ODD_NAME = "{{ é }}"
@@ -131,11 +131,12 @@ def test_the_detailed_rules_use_what_the_detailed_endpoint_exposes(broker, make_
         eventually(lambda: channel.basic_get(QUOTED_NAME) and of_queues <= exposed(), interval=2)
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus comes without promtool")
+@pytest.mark.server
 def test_promtool_accepts_the_rules(offline):
     offline.write_text(ALERTS)
     Path("rules.yml").write_text(offline.cli("generate prometheus --label job=mq").out)
-    subprocess.run(["promtool", "check", "rules", "rules.yml"], check=True)
+    promtool = unpacked("prom", ["prometheus"]) / "usr/bin/promtool"
+    subprocess.run([promtool, "check", "rules", "rules.yml"], check=True)
 
 
 def test_a_label_narrows_every_series(offline):

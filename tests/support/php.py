@@ -14,15 +14,12 @@ A test that uses this needs a broker fixture, or the mark `server`.
 import json
 import os
 import subprocess
-import tempfile
-import zlib
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
-from rabbit_setup._sandbox.install import cache_folder
-from rabbit_setup._sandbox.locks import locked
+from tests.support.debian import output, unpacked
 
 SERIALIZERS = ["php", "json"]
 _APPLICATION = Path(__file__).with_name("messenger.php")
@@ -30,37 +27,10 @@ _COMPONENTS = "messenger amqp-messenger event-dispatcher dependency-injection se
 _PACKAGES = ["php-cli", "php-amqp", "php-xml", *(f"php-symfony-{name}" for name in _COMPONENTS.split())]
 
 
-def _output(*command, cwd=None):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, f"{command}: {result.stdout}{result.stderr}"
-    return result.stdout
-
-
-def _unpack(root):
-    """It needs no root: apt keeps its lists in a folder of ours, and installs nothing."""
-    with tempfile.TemporaryDirectory(dir=root.parent) as folder:
-        Path(folder, "lists/partial").mkdir(parents=True)
-        apt = ["apt-get", "-q", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
-        _output(*apt, "update")
-        Path(folder, "status").touch()  # as if nothing were installed, so that all of PHP is listed
-        wanted = ["--simulate", "--no-install-recommends", "install", *_PACKAGES]
-        everything, missing = (
-            {line.split()[1] for line in _output(*apt, *status, *wanted).splitlines() if line[:5] == "Inst "}
-            for status in (["-o", f"Dir::State::status={folder}/status"], [])
-        )
-        _output(*apt, "download", *missing, *(p for p in everything if p.startswith("php")), cwd=folder)
-        for package in Path(folder).glob("*.deb"):
-            _output("dpkg", "-x", package, f"{folder}/root")
-        Path(folder, "root").rename(root)
-
-
 @cache
 def php():
     """The command that runs PHP with Symfony on its include path."""
-    root = cache_folder() / "packages" / f"php-{zlib.crc32(' '.join(_PACKAGES).encode()):x}"
-    with locked(root.with_suffix(".lock")):
-        if not root.exists():
-            _unpack(root)
+    root = unpacked("php", _PACKAGES)
     libraries = os.pathsep.join(map(str, root.glob("usr/lib/*-linux-*")))
     extensions = next(root.glob("usr/lib/php/*/amqp.so")).parent
     settings = [f"extension={extensions}/{name}.so" for name in ("amqp", "ctype", "dom", "iconv", "mbstring")]
@@ -81,7 +51,7 @@ class Messenger:
         self._command = [*php(), _APPLICATION, json.dumps({"transports": transports, **settings}), self._log]
 
     def run(self, *arguments):
-        return _output(*self._command, *arguments)
+        return output(*self._command, *arguments)
 
     def send(self, transport, names, failures=0, delay=0):
         """The handler throws at the first `failures` attempts at each. `delay` is in milliseconds."""

@@ -1,6 +1,6 @@
 """Run the jobs of a GitHub workflow or a GitLab pipeline, with their scripts as they are written.
 
-Checking out and installing are left out: the job runs in the repository, with the command under test.
+A job runs in the repository, with the command under test, or with the one that `install` has installed.
 """
 
 import os
@@ -35,6 +35,23 @@ class Runner:
     def _program(self, name, script):
         (self.scratch / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.scratch / name).chmod(0o755)
+
+    def install(self, script, **variables):
+        """Run a pipeline's own install step. The command that it leaves on the path serves the later jobs."""
+        paths = self.scratch / "paths"
+        paths.write_text("")
+        # pip needs this machine's settings, and must not see the checkout.
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        environment |= {"RUNNER_TEMP": str(self.scratch / "temp"), "GITHUB_PATH": str(paths), **variables}
+        subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", script], cwd=self.scratch, env=environment, check=True
+        )
+        self._program("rabbit-setup", f'exec "{paths.read_text().strip()}/rabbit-setup" "$@"')
+
+    def run(self, script):
+        self.log = ""
+        self._shell(script, {})
+        return self.log
 
     def _shell(self, script, variables):
         """Returns the step's outputs."""

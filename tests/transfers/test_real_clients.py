@@ -1,5 +1,6 @@
 """Queues change under real clients, which keep running. docs/guides/applications.md has the same recipes."""
 
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -8,6 +9,7 @@ import pytest
 import yaml
 from celery import Celery
 
+from rabbit_setup._sandbox.install import conda_prefix
 from tests.support.applications import CELERY_WORKER, consumers, running
 from tests.support.brokers import eventually
 from tests.support.commands import ROOT
@@ -16,15 +18,17 @@ from tests.support.project import allow
 
 
 @pytest.fixture(scope="session")
-def node_modules(tmp_path_factory):
+def node_environment(tmp_path_factory):
+    path = {"PATH": f"{conda_prefix('nodejs', '22')}/bin{os.pathsep}{os.environ['PATH']}"}
     folder = tmp_path_factory.mktemp("node")
     packages = ["amqp-connection-manager@5", "amqplib"]
-    subprocess.run(["npm", "install", "--silent", "--no-audit", "--prefix", folder, *packages], check=True)
-    return str(folder / "node_modules")
+    install = ["npm", "install", "--silent", "--no-audit", "--prefix", folder, *packages]
+    subprocess.run(install, env=os.environ | path, check=True)
+    return path | {"NODE_PATH": str(folder / "node_modules")}
 
 
 @pytest.mark.long
-def test_a_whole_vhost_becomes_quorum_under_five_clients(project, tmp_path, node_modules):
+def test_a_whole_vhost_becomes_quorum_under_five_clients(project, tmp_path, node_environment):
     programs = {
         name: [sys.executable, f"{name}_app.py"] for name in ("aio_pika", "kombu", "faststream", "worker")
     }
@@ -39,7 +43,7 @@ def test_a_whole_vhost_becomes_quorum_under_five_clients(project, tmp_path, node
     with ExitStack() as stack:
         url = project.broker.amqp_url(project.vhost)
         applications = [
-            stack.enter_context(running([*program, url, name], tmp_path / name, NODE_PATH=node_modules))
+            stack.enter_context(running([*program, url, name], tmp_path / name, **node_environment))
             for name, program in programs.items()
         ]
         eventually(

@@ -21,7 +21,7 @@ jobs:
         team: [platform, orders, billing]
     steps:
       - uses: actions/checkout@v7
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
         with:
           path: teams/${{ matrix.team }}/topology.yml
           environments: staging production
@@ -43,7 +43,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
         with:
           path: ""
       - env:
@@ -79,7 +79,7 @@ jobs:
     environment: ${{ matrix.environment }}-drift
     steps:
       - uses: actions/checkout@v7
-      - uses: OWNER/rabbit-setup@v0.1.0
+      - uses: OWNER/rabbit-setup@main
         with:
           path: ""
       - env:
