@@ -96,6 +96,13 @@ def test_the_readme_and_the_library_example_run(broker, vhost, tmp_path):
     assert run(blocks(PAGES[0], "python")[0]) == "1 {'id': 42}\n"
 
 
+def test_the_reference_names_each_form_of_a_key():
+    keys = (ROOT / "docs/reference/keys.md").read_text()
+    assert "| `error_queue` | boolean or text |" in keys
+    assert "| `routing_key` | text or a list | One key, a list" in keys
+    assert "| `routing_key` | text | Default: empty." in keys
+
+
 def test_the_generated_reference_is_up_to_date():
     done = subprocess.run(
         [sys.executable, ROOT / "scripts/reference", "--check"], capture_output=True, text=True
