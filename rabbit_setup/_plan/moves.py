@@ -109,7 +109,7 @@ class Move:
         if step.renames:
             return
         if self._is_attended and (threats := self._threats(0)):
-            yield f"If its consumers leave first, the new {listed(threats)} may discard what it holds."
+            yield f"If its consumers leave first, its {listed(threats)} may discard what it holds."
         if must_delete_first(step) and is_caught(step, self.applications):
             yield (
                 "What is published to it by name meanwhile is caught. For that, "
