@@ -1,11 +1,12 @@
 """Single blocking requests. Each has its own channel, so a refusal disturbs nothing else."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
-from rabbit_setup._amqp.errors import DeniedError
+from rabbit_setup._amqp.errors import DeniedError, NoSuchObjectError
 from rabbit_setup._amqp.frames import publish_payloads
 from rabbit_setup._amqp.messages import Outgoing, Properties
 
@@ -41,6 +42,12 @@ def is_stream(connection: Connection, queue: str) -> bool:
 def check_exchange(connection: Connection, exchange: str) -> None:
     """Raises NoSuchObjectError, or AccessRefusedError where the broker will not say."""
     _call(connection, "exchange_declare", exchange=exchange, passive=True)
+
+
+def rehearse_bind(connection: Connection, source: str, absent: str, routing_key: str) -> None:
+    """Raises AccessRefusedError as binding would. Unbinding an absent exchange has the same checks."""
+    with suppress(NoSuchObjectError):
+        _call(connection, "exchange_unbind", destination=absent, source=source, routing_key=routing_key)
 
 
 def take_lock(connection: Connection, name: str) -> None:

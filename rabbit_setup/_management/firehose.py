@@ -6,6 +6,7 @@ other.
 """
 
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
@@ -40,11 +41,32 @@ def why_no_catch(session: Session, vhost: Key, snapshot: Snapshot) -> str | None
     permission = snapshot.resources.get(vhost.sibling("permission", login))
     if permission and compiled(permission["read"]) and not permits(permission["read"], FIREHOSE):
         return f"{quoted(login)} may not read {FIREHOSE}; add that to its read pattern"
+    if session.client.target.uses_token and (why := _why_token_cannot_bind(session, vhost)):
+        return why
     try:
         with closing(Nodes(session)) as nodes:
             _survey(nodes, vhost.name)
     except BrokerError as error:
         return f"{str(error).rstrip('.')}; give an address that leads to every node, once all are running"
+    return None
+
+
+def _why_token_cannot_bind(session: Session, vhost: Key) -> str | None:
+    """No list shows what a token may do, so the broker is asked."""
+    from rabbit_setup._amqp.errors import AccessRefusedError
+    from rabbit_setup._amqp.requests import rehearse_bind
+
+    binding = Holding(vhost.sibling("queue", uuid.uuid4().hex)).catch_binding
+    try:
+        with closing(session.open_amqp(vhost.name, "check")) as amqp:
+            rehearse_bind(amqp, FIREHOSE, binding["destination"], binding["routing_key"])
+    except AccessRefusedError:
+        return (
+            f"the token may not bind to {FIREHOSE}; give it the scope read:*/{FIREHOSE}/*, "
+            f"and let it write to {MOVE_PREFIX}*"
+        )
+    except BrokerError as error:
+        return f"the token's access to {FIREHOSE} cannot be checked: {str(error).rstrip('.')}"
     return None
 
 

@@ -152,7 +152,9 @@ def test_migrate_reads_an_old_broker_behind_a_proxy(hosted, monkeypatch):
     monkeypatch.setenv("RABBIT_SETUP_FROM_HTTP_HEADERS", f"X-Access: {PASS}")
     assert (hosted.run("migrate", *flags).code, hosted.bodies("q")) == (0, [b"moved"])
     monkeypatch.setenv("RABBIT_SETUP_FROM_TOKEN_COMMAND", "exit 7")
-    assert "token command failed with exit code 7" in hosted.run("migrate", *flags).err
+    assert hosted.run("migrate", *flags).code == 0  # the password in --from beats the environment
+    no_login = ("--from", f"http://{old_url.rpartition('@')[2]}", *flags[2:])
+    assert "token command failed with exit code 7" in hosted.run("migrate", *no_login).err
 
 
 def test_with_no_statistics_a_classic_queue_is_replaced_and_a_quorum_queue_refused(

@@ -14,19 +14,20 @@ from tests.support.transcripts import shown
 
 KEY = "only the broker of this test trusts this key"
 SCOPES = ["tag:administrator", "configure:*/*", "write:*/*", "read:*/*"]
+TRACE_SCOPE = "read:*/amq.rabbitmq.trace/*"
 
 
 def encoded(data):
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
-def token(seconds):
+def token(seconds, scopes=(*SCOPES, TRACE_SCOPE)):
     header = {"alg": "HS256", "typ": "JWT", "kid": "test"}
     claims = {
         "sub": "pipeline",
         "aud": "rabbitmq",
         "exp": int(time.time()) + seconds,
-        "scope": [f"rabbitmq.{scope}" for scope in SCOPES],
+        "scope": [f"rabbitmq.{scope}" for scope in scopes],
     }
     signed = ".".join(encoded(json.dumps(part).encode()) for part in (header, claims))
     return f"{signed}.{encoded(hmac.digest(KEY.encode(), signed.encode(), 'sha256'))}"
@@ -57,6 +58,17 @@ def test_a_token_applies_and_moves_messages_until_it_expires(project, monkeypatc
     project.write(queues={"q": {"type": "quorum"}}).apply(*allow("moves-messages"))
 
     assert (project.queue("q")["type"], project.bodies("q")) == ("quorum", [b"kept"])
+
+    # A scope with no routing key gives no access to a topic exchange, and the trace is one.
+    monkeypatch.setenv("RABBIT_SETUP_TOKEN", token(3600, SCOPES))
+    project.write(queues={"q": {"type": "quorum"}, "plain": {"type": "classic"}}).apply()
+    project.publish("", "plain", [b"kept"])
+    project.write(queues={"q": {"type": "quorum"}, "plain": {"type": "quorum"}})
+    told = project.run("plan").text
+    assert "is caught" not in told
+    assert TRACE_SCOPE in told, told
+    project.apply(*allow("moves-messages", "loses-messages"))
+    assert (project.queue("plain")["type"], project.bodies("plain")) == ("quorum", [b"kept"])
     assert "Check the token" in project.refused("--token", token(-3600))
 
 
