@@ -24,7 +24,7 @@ POLL_COUNTERS = ("get", "get_no_ack", "get_empty")
 _POLL_MEMORY_SECONDS = 60
 _PATIENCE_SECONDS = 25
 _PARALLEL_DECLARES = 8
-_LIVE_STATES = ("running", "idle", "flow")
+_LIVE_STATES = ("running", "idle", "flow", "live")  # 3.10 says "live" when asked without statistics
 _STATISTICS = (
     "columns=name,type,state,arguments,effective_policy_definition,message_stats,"
     "messages,messages_ready,messages_unacknowledged,messages_dlx,messages_delayed,consumers,message_bytes"
@@ -215,6 +215,13 @@ def require_running(session: Session, queue: Key) -> None:
         row = session.client.get("queues", queue.vhost, queue.name, query="columns=name,state")
         if state := stopped_state(row):
             raise BrokerError(f"{quoted(queue.name)} cannot be counted: its state is {state}.")
+
+
+def listed_total(session: Session, queue: Key) -> int | None:
+    """A classic queue's messages, ready or not, from the list of its vhost. Exact."""
+    rows = session.rows("queues", queue.vhost, query=_TOTALS)
+    total = next((row.get("messages") for row in rows if row["name"] == queue.name), None)
+    return total if isinstance(total, int) else None
 
 
 def ready_bytes(session: Session, queue: Key) -> int | None:

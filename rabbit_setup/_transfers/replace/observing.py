@@ -10,6 +10,7 @@ from rabbit_setup._amqp.requests import QueueCounts
 from rabbit_setup._generated.ladder import is_step_exchange
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE, is_quorum
 from rabbit_setup._management.clients import read_clients
+from rabbit_setup._management.counts import listed_total
 from rabbit_setup._management.failures import NotFoundError
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._transfers.carry.statistics import Statistics
@@ -110,6 +111,9 @@ class Observer:
         """Exact. `ours` must be from before this call: what we get meanwhile then counts as another's."""
         self.read_queue()
         messages = self.row.get("messages")
+        if self.row and messages is None:  # 3.10 gives totals only in a list
+            with self._context.turn():
+                messages = listed_total(self._session, self._key)
         return max(messages - ours, 0) if isinstance(messages, int) else None
 
     def _in_hand_of_quorum(self, consumers: int, *, is_tapped: bool) -> int | None:
