@@ -90,8 +90,10 @@ class Layout:
     def _put(self, resource: Resource) -> None:
         key, kind = resource.key, KINDS[resource.key.kind]
         body = entry(resource, self._resources.get(key.vhost_key))
-        ladder = self._shorthands.get(key, {})
-        body = self._ownership(key, ladder) | body | ladder
+        shorthand = self._shorthands.get(key, {})
+        # A parameter's entry may be a list.
+        if (ownership := self._ownership(key, shorthand)) or shorthand:
+            body = ownership | body | shorthand
         if key.kind == "vhost":
             path = self._vhost(key)
             self._section(path).update(body)

@@ -53,9 +53,9 @@ def checked(
         message = _as_written(line, source)
         if len(entries) != request.limit and request.selection.takes(message):
             with at_line(path, line.number):
+                entries.append(_entry(line, source, redirected(message, source, request.to)))
                 if ALTERS_MESSAGES not in request.allowed:
                     require_whole_copy(session.amqp(line.vhost), line.queue, line.delivery)
-                entries.append(_entry(line, source, redirected(message, source, request.to)))
     return entries
 
 

@@ -223,8 +223,10 @@ class _Assessment:
 
     def _of_dropping_consumers(self, queue: Key, held: Counts) -> Iterator[Hazard]:
         by_name, clients = self._applications.by_name.get(queue.vhost), self._applications.in_vhost(queue)
-        if held.consumers:
-            yield Hazard(DROPS_CONSUMERS, f"it has {counted(held.consumers, 'consumer')}")
+        # A stream's count comes from its statistics, which lag behind the list of consumers.
+        is_stream = self._transition.snapshot.resources[queue].attributes.get("type") == STREAM
+        if number := held.consumers or (is_stream and len(clients.of(queue.name))):
+            yield Hazard(DROPS_CONSUMERS, f"it has {counted(number, 'consumer')}")
         elif held.has_poller:
             yield Hazard(DROPS_CONSUMERS, "it has a consumer that polls with basic.get")
         elif held.consumers is None:

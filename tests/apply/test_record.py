@@ -26,8 +26,8 @@ def test_the_record_tells_what_was_done_by_whom_where_and_when(project):
     code, applied = record(project, "apply")
 
     assert list(applied) == [
-        *("format", "command", "result", "error", "started_at", "finished_at", "brokers", "hazards"),
-        *("done", "failed", "not_done", "cleaned", "notes", "diagnostics"),
+        *("format", "command", "result", "error", "started_at", "finished_at", "brokers", "overridden"),
+        *("hazards", "done", "failed", "not_done", "cleaned", "notes", "diagnostics"),
     ]
     assert (code, applied["format"], applied["result"], applied["error"]) == (0, 1, "applied", None)
     assert names(applied) == [[project.vhost, "e"], [], []]

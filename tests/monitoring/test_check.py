@@ -75,7 +75,7 @@ def test_each_alert_fires_and_clears(each_broker, make_project):
 
         each_broker.publish(project.vhost, "uploads", "video.new", numbered(1))
         eventually(lambda: not_ok(project) == {"unroutable": "WARNING"}, interval=1)
-        assert project.cli("check").code == 1
+        eventually(lambda: project.cli("check").code == 1, interval=1)  # 3 while old statistics show
         project.take("unroutable")
         eventually(lambda: project.cli("check").code == 0, interval=1)
 
