@@ -98,7 +98,7 @@ def main():
         path.write_text(json.dumps({"vhosts": {"/": TOPOLOGY}}))
         try:
             nodes = sandbox.up(nodes=3 if is_cluster else 1)
-            # The first node gets the leaders, and the clients use the last.
+            # The queues are made through the node that is killed, and the clients use another.
             with Broker(nodes[0].url, timeout=120) as broker:
                 broker.apply(broker.plan(load(path)))
             with Publisher(f"{nodes[-1].amqp_url}/", timeout=60) as publisher:
@@ -111,9 +111,7 @@ def main():
                         time.sleep(3)
                         RealBroker(nodes[0], None).kill()
 
-                    sound.append(
-                        lateness("With the leaders' node killed", nodes[-1], publisher, spread, kill)
-                    )
+                    sound.append(lateness("With a node killed", nodes[-1], publisher, spread, kill))
                 else:
                     sound.append(lateness("A burst with one delay", nodes[-1], publisher, [10] * 10_000))
         finally:
