@@ -200,4 +200,6 @@ def test_a_classic_queue_keeps_its_node_and_waits_for_it_if_it_dies(cluster, tmp
     third.start()
     project.url = first.url
     project.apply(*MOVE)
-    assert (project.bodies("q"), project.queue("q")["node"]) == ([*bodies, b"meanwhile"], node)
+    # The killed node may not have written down its last acks, and then those messages come twice.
+    assert list(dict.fromkeys(project.bodies("q"))) == [*bodies, b"meanwhile"]
+    assert project.queue("q")["node"] == node

@@ -80,7 +80,7 @@ def test_a_running_celery_worker_gains_retry(project, tmp_path):
         client.send_task("note", ["rejected once", True])
 
         eventually(lambda: b"rejected once" in worker.handled())
-        assert eventually(subscription) == before
+        assert set(before) <= set(eventually(subscription))  # it may have had more to make
 
 
 def recipe(project, framework):

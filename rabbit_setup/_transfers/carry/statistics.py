@@ -12,7 +12,7 @@ from rabbit_setup._transfers.engine.facts import Counters
 
 _COLUMNS = (
     "columns=name,state,message_stats,messages,messages_unacknowledged,messages_dlx,messages_delayed,"
-    "message_bytes_ready"
+    "messages_ready,message_bytes_ready"
 )
 _FRESH_SECONDS = 0.75
 
@@ -48,4 +48,5 @@ class Statistics:
             polls=sum(totals.get(name, 0) for name in POLL_COUNTERS),
             is_receiving=bool(totals.get("publish_details", {}).get("rate")),
             size=row.get("message_bytes_ready"),
+            ready=row.get("messages_ready") or 0,
         )

@@ -89,6 +89,8 @@ class Counters:
     polls: int = 0
     is_receiving: bool = False
     size: int | None = None
+    ready: int = 0
+    """The number of messages that `size` is of."""
 
 
 @dataclass(frozen=True)

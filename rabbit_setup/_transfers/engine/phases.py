@@ -90,7 +90,8 @@ class Serving:
                 self.untaken_since = None
         if not target.ready:
             self.held_bytes, self.is_full = 0, False
-        elif self.held_bytes is None and facts.counters:
+        elif self.held_bytes is None and facts.counters and facts.counters.ready >= target.ready:
+            # Statistics that show fewer messages are older than some of them, and would show too much room.
             self.held_bytes = facts.counters.size
 
     def gave(self, order: Carry, facts: Facts, carried: Carried) -> None:

@@ -3,6 +3,7 @@
 from rabbit_setup._model.text import listed
 from rabbit_setup._transfers.engine import handover, room, safety
 from rabbit_setup._transfers.engine.actions import Action, Do, End, Wait
+from rabbit_setup._transfers.engine.facts import STATISTICS_SECONDS
 from rabbit_setup._transfers.engine.turn import Turn
 
 
@@ -56,6 +57,9 @@ def fill(turn: Turn) -> Action:
         return Wait(young, "for the new queue to be safe on disk")
     order = room.all_that_fits(turn)
     if facts.waiting and not order and not handover.is_swept(turn):
+        is_size_due = facts.counters and turn.drops.size is not None and turn.serving.held_bytes is None
+        if is_size_due and turn.waited < STATISTICS_SECONDS:
+            return Wait(0.5, "for the statistics to show its size")
         reason = f"{name} is full. Let consumers drain it, or raise its limit."
         return End("stuck" if turn.is_replacement else "paused", reason)
     return handover.hand_over(turn, order, may_bind=True)

@@ -57,6 +57,8 @@ def test_attempts_and_steps_count_under_another_name(project, carrying):
 def test_a_queue_that_would_drop_its_head_is_never_overfilled(project, carrying, limit):
     carry, (pair,) = carrying(old={"type": "quorum"}, new={"type": "classic", "arguments": {limit: 4}})
     project.publish("", "old", numbered(7))
+    # From here on, and for some seconds, its statistics say that it is empty.
+    eventually(lambda: project.broker.get("queues", project.vhost, "new").get("message_bytes_ready") == 0)
 
     for _ in range(2):
         assert carry(pair)[1]

@@ -30,7 +30,14 @@ def _counters(queue):
     row = queue.statistics
     if not row:
         return Counters()
-    return Counters(row.acknowledged, row.redelivered, row.polls, row.is_receiving, row.size)
+    return Counters(
+        row.acknowledged,
+        row.redelivered,
+        row.polls,
+        row.is_receiving,
+        row.size,
+        row.messages - row.with_consumers,
+    )
 
 
 class _Carrier:
