@@ -31,16 +31,12 @@ def await_count(project, queue, count):
     eventually(lambda: project.ready(queue) == count)
 
 
-class LivePublisher(threading.Thread):
-    """Publishes numbered messages until the block ends, through broker restarts."""
+class PublishingThread(threading.Thread):
+    """Its block begins once a message is confirmed, and it runs until the block ends."""
 
-    def __init__(self, project, exchange, routing_key, pause=0.02):
+    def __init__(self):
         super().__init__(daemon=True)
-        self.open_channel = lambda: project.broker.channel(project.vhost)
-        self.route = exchange, routing_key
-        self.pause = pause
         self.confirmed = []
-        self.returned = 0
         self.stopping = threading.Event()
 
     def __enter__(self):
@@ -51,6 +47,17 @@ class LivePublisher(threading.Thread):
     def __exit__(self, *_):
         self.stopping.set()
         self.join()
+
+
+class LivePublisher(PublishingThread):
+    """Publishes numbered messages until the block ends, through broker restarts."""
+
+    def __init__(self, project, exchange, routing_key, pause=0.02):
+        super().__init__()
+        self.open_channel = lambda: project.broker.channel(project.vhost)
+        self.route = exchange, routing_key
+        self.pause = pause
+        self.returned = 0
 
     def run(self):
         number = 0

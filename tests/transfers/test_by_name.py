@@ -3,7 +3,6 @@
 import itertools
 import json
 import sys
-import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -14,7 +13,7 @@ import pytest
 from rabbit_setup._generated.holding import TRACE_RECORD
 from tests.support.applications import consumers, running
 from tests.support.brokers import RealBroker, eventually
-from tests.support.ladders import LiveConsumer
+from tests.support.ladders import LiveConsumer, PublishingThread
 from tests.support.project import Project, allow, command
 from tests.support.proxy import Proxy
 
@@ -22,22 +21,12 @@ MOVE = allow("moves-messages")
 SWAP = allow("moves-messages", "interrupts-consumers", "breaks-redeclare")
 
 
-class Sender(threading.Thread):
+class Sender(PublishingThread):
     """100 messages a second to a queue's name. As most programs do, it asks for no returns."""
 
     def __init__(self, broker, vhost, queue, label="m"):
-        super().__init__(daemon=True)
+        super().__init__()
         self.open_channel, self.queue, self.label = lambda: broker.channel(vhost), queue, label
-        self.confirmed, self.stopping = [], threading.Event()
-
-    def __enter__(self):
-        self.start()
-        eventually(lambda: self.confirmed)
-        return self
-
-    def __exit__(self, *_):
-        self.stopping.set()
-        self.join()
 
     def run(self):
         numbers, started = itertools.count(), time.monotonic()
