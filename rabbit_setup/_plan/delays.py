@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rabbit_setup._generated.chain import longest_delay, onward_exchanges
-from rabbit_setup._model.plan import INTERRUPTS_PUBLISHERS, Hazard, Step
+from rabbit_setup._model.plan import INTERRUPTS_PUBLISHERS, Hazard
 from rabbit_setup._model.resource import Key
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.units import format_duration
@@ -32,17 +32,13 @@ def waiting_for(transition: Transition) -> dict[Key, list[Key]]:
 
 def shortenings(transition: Transition) -> dict[Key, Hazard]:
     """For each chain that will take less than it did, by the first of the steps that cause it."""
-    firsts: dict[Key, Step] = {}
-    for step in sorted(
-        (
-            s
-            for s in transition.steps
-            if s.part_of and s.part_of.kind == "exchange" and s.key.kind == "binding"
-        ),
-        key=lambda step: step.key,
-    ):
-        firsts.setdefault(step.part_of or step.key, step)
-    return {step.key: hazard for owner, step in firsts.items() for hazard in _shortening(owner, transition)}
+    bindings: dict[Key, list[Key]] = defaultdict(list)
+    for step in transition.steps:
+        if step.part_of and step.part_of.kind == "exchange" and step.key.kind == "binding":
+            bindings[step.part_of].append(step.key)
+    return {
+        min(keys): hazard for owner, keys in bindings.items() for hazard in _shortening(owner, transition)
+    }
 
 
 def _shortening(exchange: Key, transition: Transition) -> Iterator[Hazard]:
