@@ -64,7 +64,11 @@ def test_importing_and_applying_leave_equal_objects(broker, vhost, write, object
         broker.post("definitions", body=definitions)
     except HTTPError as error:
         pytest.skip(f"RabbitMQ 4.2 refuses it: {error.__notes__[0][:200]}")
-    imported = objects_of(broker, vhost)
+    # The STOMP plugin makes the queues of its subscriptions itself, so no topology declares them.
+    imported = {
+        section: [row for row in rows if '"stomp-subscription-' not in row]
+        for section, rows in objects_of(broker, vhost).items()
+    }
 
     topology = load(write("t.yml", command("convert", write("d.json", definitions), "--with-secrets").out))
     with Broker(broker.url) as ours:
