@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 OWN_CONNECTIONS = "rabbit-setup run"
 """How the names of the connections begin on which we count and move messages."""
+_ELECTION_SECONDS = 15
 
 
 class Session:
@@ -47,6 +48,7 @@ class Session:
         self._amqp: dict[str, Connection] = {}
         self._locks: dict[object, threading.Lock] = {}
         self._lists: dict[object, tuple[float, list[dict[str, Any]]]] = {}
+        self._leaderless_since: dict[Key, float] = {}
         self._ahead: dict[frozenset[str], Future[Snapshot]] = {}
 
     def __enter__(self) -> Self:
@@ -113,7 +115,20 @@ class Session:
             return self._lists[which][1]
 
     def leaderless(self, queues: Collection[Key]) -> list[Key]:
-        """Those that are listed like any other but take no message. Older brokers do not say."""
+        """Those that are listed like any other but take no message. Older brokers do not say.
+
+        After a restart or the loss of a node, an election is under way. So it is given time, once a run.
+        """
+        since = self._leaderless_since
+        while True:
+            found, now = self._leaderless_now(queues), self.clock.now()
+            earlier = {key: since.pop(key, now) for key in queues}
+            since |= {key: earlier[key] for key in found}
+            if all(now - earlier[key] >= _ELECTION_SECONDS for key in found):
+                return found
+            self.clock.wait(0.5, "for a quorum queue to elect a leader")
+
+    def _leaderless_now(self, queues: Collection[Key]) -> list[Key]:
         vhosts = {key.vhost for key in queues}
         if self.cluster.version < Since.LEADER_HEALTH_CHECK or not vhosts:
             return []

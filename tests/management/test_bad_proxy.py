@@ -1,12 +1,15 @@
 """Behind a proxy that misbehaves: a safe retry or a clear message, and never a false result."""
 
+import itertools
 import json
+import math
 import threading
 import time
 
 import pytest
 
-from rabbit_setup._management import client
+from rabbit_setup._management import client, session
+from tests.support.plans import InstantClock
 from tests.support.proxy import Proxy
 
 HTML = b"<html><body>Please sign in</body></html>"
@@ -80,13 +83,30 @@ def test_a_write_that_never_arrives_is_no_success(project, fault):
     assert "Failed: 1\n  binding/" in result.err
 
 
-def test_a_new_quorum_queue_that_has_no_leader_is_no_success(project):
-    failed = {"status": "failed", "queues": [{"name": "q", "virtual_host": project.vhost}]}
+def without_leader(project, times):
+    """A proxy that says so many times that q has no leader."""
+    failed = json.dumps({"status": "failed", "queues": [{"name": "q", "virtual_host": project.vhost}]})
+    asked = itertools.count()
 
-    def no_leader(request):
-        return "elected-leaders" in request.path and request.answer(503, json.dumps(failed).encode())
+    def answer(request):
+        is_failing = "elected-leaders" in request.path and next(asked) < times
+        return is_failing and request.answer(503, failed.encode())
 
-    with Proxy(project.broker.node.http_port, no_leader) as proxy:
+    return Proxy(project.broker.node.http_port, answer)
+
+
+def test_an_election_is_not_taken_for_a_lost_queue(project):
+    project.write(queues={"q": {"type": "quorum"}}).apply()
+
+    with without_leader(project, times=3) as proxy:
+        project.url = proxy.url
+
+        assert project.plan()["diagnostics"] == []
+
+
+def test_a_new_quorum_queue_that_has_no_leader_is_no_success(project, monkeypatch):
+    monkeypatch.setattr(session, "Clock", InstantClock)
+    with without_leader(project, times=math.inf) as proxy:
         project.url = proxy.url
         result = project.write(queues={"q": {"type": "quorum"}}).run("apply", "--yes")
 
