@@ -1,9 +1,8 @@
 """A queue's counts, for those who act on a zero."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import get_ident
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 from rabbit_setup._amqp.channel import Channel
 from rabbit_setup._amqp.connection import Connection
@@ -11,6 +10,7 @@ from rabbit_setup._amqp.errors import DeniedError
 from rabbit_setup._amqp.requests import QueueCounts
 from rabbit_setup._model.text import quoted
 
+PARALLEL_COUNTS = 8
 # The broker waits this long for a quorum queue, and then answers "no messages, no consumers" in its place.
 _BROKERS_PATIENCE_SECONDS = 0.25
 
@@ -21,23 +21,26 @@ def sure_counts(connection: Connection, queue: str) -> QueueCounts:
         return sure_counts_on(channel, queue)
 
 
-@contextmanager
-def counting(connection: Connection) -> Iterator[Callable[[str], QueueCounts]]:
-    """`sure_counts` for many queues. Each thread keeps its channel, which costs more than several counts."""
-    channels: dict[int, Channel] = {}
+def prompt_counts(connection: Connection, queues: Sequence[str]) -> Iterator[tuple[str, QueueCounts]]:
+    """Many at once, for a fraction of the cost. Ask `sure_counts` about those that are left out.
 
-    def count(queue: str) -> QueueCounts:
-        channel = channels.get(get_ident())
-        if channel is None or channel.closed.done():  # the broker closes it with each refusal
-            channel = channels[get_ident()] = Channel(connection)
-            connection.wait(channel.opened)
-        return sure_counts_on(channel, queue)
-
-    try:
-        yield count
-    finally:
-        for channel in channels.values():
-            channel.close()
+    They are the zeros that came late, and all that were still to be asked at a refusal.
+    """
+    with ExitStack() as stack, suppress(DeniedError):
+        channels = [Channel(connection) for _ in queues[:PARALLEL_COUNTS]]
+        for channel in channels:
+            stack.enter_context(channel)
+        for first in range(0, len(queues), PARALLEL_COUNTS):
+            start = time.monotonic()
+            replies = {
+                queue: channel.request("queue_declare", queue=queue, passive=True)
+                for channel, queue in zip(channels, queues[first : first + PARALLEL_COUNTS], strict=False)
+            }
+            for queue, promised in replies.items():
+                reply = connection.wait(promised)
+                counts = QueueCounts(reply.message_count, reply.consumer_count)
+                if any(counts) or time.monotonic() - start < _BROKERS_PATIENCE_SECONDS:
+                    yield queue, counts
 
 
 def sure_counts_on(channel: Channel, queue: str) -> QueueCounts:

@@ -23,7 +23,6 @@ QUIET_SECONDS = 10.5
 POLL_COUNTERS = ("get", "get_no_ack", "get_empty")
 _POLL_MEMORY_SECONDS = 60
 _PATIENCE_SECONDS = 25
-_PARALLEL_DECLARES = 8
 _LIVE_STATES = ("running", "idle", "flow", "live")  # 3.10 says "live" when asked without statistics
 _STATISTICS = (
     "columns=name,type,state,arguments,effective_policy_definition,message_stats,"
@@ -96,7 +95,7 @@ class VhostQueues:
         """The ready messages and the consumers of those that answer; or else why AMQP is out of reach."""
         if not names:
             return {}, None
-        from rabbit_setup._amqp.counts import counting
+        from rabbit_setup._amqp.counts import PARALLEL_COUNTS, prompt_counts, sure_counts
         from rabbit_setup._amqp.errors import DeniedError
 
         try:
@@ -105,14 +104,17 @@ class VhostQueues:
             return {}, str(error).rstrip(".")
         holding = [self._vhost.sibling("queue", name) for name in names if name.startswith(MOVE_PREFIX)]
         silent = {key.name for key in self._session.leaderless(holding)}
+        asked = [name for name in names if name not in silent]
         answers: dict[str, tuple[int, int]] = {}
+        passed_over = DeniedError if self._purpose == "change" else BrokerError
+        with suppress(passed_over):
+            answers.update(prompt_counts(connection, asked))
 
-        def ask(name: str) -> None:
-            with suppress(DeniedError if self._purpose == "change" else BrokerError):
-                answers[name] = count(name)
+        def ask_again(name: str) -> None:
+            with suppress(passed_over):
+                answers[name] = sure_counts(connection, name)
 
-        with counting(connection) as count:
-            in_parallel(ask, [name for name in names if name not in silent], _PARALLEL_DECLARES)
+        in_parallel(ask_again, [name for name in asked if name not in answers], PARALLEL_COUNTS)
         return answers, None
 
 

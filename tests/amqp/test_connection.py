@@ -1,10 +1,10 @@
+import math
 import socket
 
 import pytest
 
-from rabbit_setup._amqp import requests
+from rabbit_setup._amqp import counts, requests
 from rabbit_setup._amqp.connection import Connection
-from rabbit_setup._amqp.counts import counting
 from rabbit_setup._amqp.endpoint import Endpoint
 from rabbit_setup._amqp.errors import (
     AccessRefusedError,
@@ -27,17 +27,20 @@ def test_counts_and_deletes(each_broker, vhost, connection, declare):
     assert each_broker.get("queues", vhost, "q") is None
 
 
-def test_counts_share_a_channel_and_go_on_after_a_refusal(each_broker, vhost, connection, declare):
-    declare("empty")
-    declare("full")
+@pytest.mark.parametrize("are_late", [False, True])
+def test_many_counts_leave_out_a_refusal_and_late_zeros(
+    each_broker, vhost, connection, declare, monkeypatch, are_late
+):
+    monkeypatch.setattr(counts, "_BROKERS_PATIENCE_SECONDS", 0 if are_late else math.inf)
+    empty = {f"empty.{n}": (0, 0) for n in range(counts.PARALLEL_COUNTS + 1)}
+    for name in (*empty, "full"):
+        declare(name)
     each_broker.publish(vhost, "", "full", [b"1", b"2"])
     before = len(connection.transport._channels)
-    with counting(connection) as count:
-        assert [count("full"), count("empty")] == [(2, 0), (0, 0)]
-        assert len(connection.transport._channels) == before + 1
-        with pytest.raises(NoSuchObjectError):
-            count("missing")
-        assert count("full") == (2, 0)
+
+    found = dict(counts.prompt_counts(connection, [*empty, "full", "missing"]))
+
+    assert found == {"full": (2, 0)} | ({} if are_late else empty)
     eventually(lambda: len(connection.transport._channels) == before)
 
 
