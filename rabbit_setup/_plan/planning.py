@@ -46,11 +46,11 @@ def make_plan(
 
     only = None if goal.only is None else declared_at(goal.only, declared)
     plan_one = partial(_plan_one, goal=goal, only=only, progress=progress)
-    # What needs no answer comes first, since the broker may be answering a read-ahead meanwhile.
-    stamp = stamp_of_files(declared, destroy=goal.destroy)
-    all_rules()
+    all_rules()  # they load now, since the broker may still be answering
     changeset = on_each_cluster(declared, sessions, plan_one, goal.prune and bool(declared.root_scope.owns))
-    return replace(changeset, stamp=stamp)
+    if not (changeset.steps or changeset.cleanup):
+        return changeset
+    return replace(changeset, stamp=stamp_of_files(declared, destroy=goal.destroy))
 
 
 def on_each_cluster(

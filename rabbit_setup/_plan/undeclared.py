@@ -1,8 +1,9 @@
 """What becomes of each live object that the files do not declare."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from rabbit_setup._frameworks import messenger
 from rabbit_setup._generated.parts import recognise
@@ -44,31 +45,24 @@ def pruned_vhosts(declared: Declared, live: Resources) -> list[Key]:
 
 
 def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> Undeclared:
-    live, login = snapshot.resources, snapshot.cluster.login
+    live = snapshot.resources
     scopes = {**declared.scopes, **dict.fromkeys(pruned_vhosts(declared, live) if prune else (), _EVERYTHING)}
+    in_reach = partial(_in_reach, declared=declared, snapshot=snapshot, scopes=scopes)
+    undeclared = list(in_reach(r for key, r in live.items() if key not in declared.resources))
+    if not undeclared:
+        return Undeclared()
     parts = recognise(live)
     owners = {key: part.owner for key, part in parts.items()}
     # These are never pruned, nor are their bindings and the parts of their ladders.
     left_unfinished = snapshot.replacements.keys() - declared.resources.keys()
     spared = left_unfinished | _shovel_queues(live, scopes, declared, prune=prune)
-    weighted = _on_hash_rings(declared, live)
-    of_messenger = _messengers_own(declared, live)
-    renames, result = with_marked_renames(declared, snapshot), Undeclared()
-    for key, resource in live.items():
-        if key in declared.resources and key.kind != "queue":
-            continue
-        kind, part = KINDS[key.kind], parts.get(key)
-        scope = scopes.get(key.vhost_key) if kind.in_vhost else declared.root_scope
-        if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, login):
-            continue
-        source, subject = source_of(resource) if key.kind == "binding" else key, kind.subject(resource)
-        if subject in of_messenger:
-            continue
+    weighted, renames = _on_hash_rings(declared, live), with_marked_renames(declared, snapshot)
+    work_queues = in_reach(r for key, r in live.items() if key.kind == "queue" and key not in parts)
+    result = Undeclared(owned_queues=[r.key for r, scope in work_queues if _is_owned(r, None, scope)])
+    for resource, scope in undeclared:
+        key, part, subject = resource.key, parts.get(resource.key), subject_of(resource)
+        source = source_of(resource) if key.kind == "binding" else key
         is_owned = _is_owned(resource, owners.get(subject), scope)
-        if key.kind == "queue" and is_owned and not part:
-            result.owned_queues.append(key)
-        if key in declared.resources or not (kind.in_vhost or (is_owned and kind.is_ownable)):
-            continue
         is_spared = source in left_unfinished or spared.intersection((subject, owners.get(subject)))
         is_second_weight = (source, subject) in weighted and resource["routing_key"].isdecimal()
         if new := renames.get(part.owner if part else owners.get(subject, subject)):
@@ -84,6 +78,21 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
         else:
             result.unmanaged.append(key)
     return result
+
+
+def _in_reach(
+    resources: Iterable[Resource], declared: Declared, snapshot: Snapshot, scopes: Mapping[Key, Scope]
+) -> Iterator[tuple[Resource, Scope]]:
+    """Those that the files have a say in, each with the scope that judges it."""
+    of_messenger = _messengers_own(declared, snapshot.resources)
+    for resource in resources:
+        key, kind = resource.key, KINDS[resource.key.kind]
+        scope = scopes.get(key.vhost_key) if kind.in_vhost else declared.root_scope
+        if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, snapshot.cluster.login):
+            continue
+        is_ours = kind.in_vhost or (kind.is_ownable and _is_owned(resource, None, scope))
+        if is_ours and kind.subject(resource) not in of_messenger:
+            yield resource, scope
 
 
 def _messengers_own(declared: Declared, live: Resources) -> set[Key]:
