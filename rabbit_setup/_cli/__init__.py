@@ -118,6 +118,8 @@ def main() -> None:
         # A topology is many small objects with no cycles, and searching them would take a third of the time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        # A thread that talks to the broker waits this long for its turn, after each step of a request.
+        sys.setswitchinterval(0.0005)
         # httpx would import its own command line, with click, rich and pygments, wherever click is installed.
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     sys.exit(run(sys.argv[1:]))

@@ -7,7 +7,7 @@ from rabbit_setup._files.files import StrPath
 from rabbit_setup._files.parse import Node, parse
 from rabbit_setup._files.problems import Problems
 from rabbit_setup._files.topology import load_files
-from rabbit_setup._model.inputs import Allowance
+from rabbit_setup._model.inputs import Allowance, OnVhosts
 from rabbit_setup._model.located import Span
 from rabbit_setup._model.topology import Declared, Source
 
@@ -21,9 +21,10 @@ def read(
     variables: Mapping[str, str],
     var_files: Iterable[StrPath] = (),
     allowance: Allowance | None = None,
+    on_vhosts: OnVhosts | None = None,
 ) -> Declared:
     """As much as can be read. The faults are among its diagnostics."""
-    return load_files(paths, overlays, variables, parse_any, var_files, allowance)
+    return load_files(paths, overlays, variables, parse_any, var_files, allowance, on_vhosts)
 
 
 def parse_any(path: str, source: Source, problems: Problems) -> list[tuple[Node, Span]] | None:

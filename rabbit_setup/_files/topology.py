@@ -23,9 +23,9 @@ from rabbit_setup._files.unroutable import expand_unroutable
 from rabbit_setup._files.variable_maps import read_variable_files
 from rabbit_setup._files.variables import Variables
 from rabbit_setup._files.vhosts import declare_vhost, drop_empty_policies
-from rabbit_setup._model.diagnostic import in_file_order
+from rabbit_setup._model.diagnostic import has_errors, in_file_order
 from rabbit_setup._model.errors import TopologyError
-from rabbit_setup._model.inputs import Allowance, Inputs
+from rabbit_setup._model.inputs import Allowance, Inputs, OnVhosts
 from rabbit_setup._model.located import LocatedMap, Span
 from rabbit_setup._model.resource import Key, Origin
 from rabbit_setup._model.topology import EVERY_SECTION, Declared, NewName, Scope, Source
@@ -41,6 +41,7 @@ def load_files(
     parser: Parser = parse,
     var_files: Iterable[StrPath] = (),
     allowance: Allowance | None = None,
+    on_vhosts: OnVhosts | None = None,
 ) -> Declared:
     """Never raises for a fault in the files: it is among the result's diagnostics."""
     problems, inputs = Problems(), Inputs(allowance)
@@ -51,7 +52,7 @@ def load_files(
     sources, laid_over, of_variables = (
         read_sources(group, problems) for group in (files, overlay_files, variable_files)
     )
-    return load_sources(sources, laid_over, variables, parser, problems, of_variables, inputs)
+    return load_sources(sources, laid_over, variables, parser, problems, of_variables, inputs, on_vhosts)
 
 
 def load_sources(
@@ -62,6 +63,7 @@ def load_sources(
     problems: Problems | None = None,
     var_files: Mapping[str, Source] | None = None,
     inputs: Inputs | None = None,
+    on_vhosts: OnVhosts | None = None,
 ) -> Declared:
     """The same for text that is already in memory, by path.
 
@@ -85,7 +87,7 @@ def load_sources(
     sources = {**files, **(overlays or {})}
     while True:
         known = Variables(variables or {}, own, of_files, replace(inputs, shown=set()), secrecy)
-        declared = _read(documents, known, sources, is_whole, Problems(problems))
+        declared = _read(documents, known, sources, is_whole, Problems(problems), on_vhosts)
         # A later line can show that a variable is a password. Then all that was made of it is dropped.
         if not secrecy.has_missed(known.inputs):
             told = tuple(without_environment(found, known.inputs) for found in declared.diagnostics)
@@ -98,6 +100,7 @@ def _read(
     sources: Mapping[str, Source],
     is_whole: bool,
     problems: Problems,
+    on_vhosts: OnVhosts | None,
 ) -> Declared:
     faults = Problems()
     try:
@@ -107,6 +110,8 @@ def _read(
     problems += faults
     is_whole &= not faults
     merged, new = _merge(documents, known, problems)
+    if on_vhosts and "connections" not in merged and not has_errors(problems):
+        on_vhosts({(body or {}).get("name", label) for label, body in merged.get("vhosts", {}).items()})
     drop_empty_policies(merged, problems)
     validate(merged, topology_shape(), problems)
     return replace(_declare(merged, known, sources, is_whole, problems), new_in_overlays=new)

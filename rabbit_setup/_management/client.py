@@ -4,9 +4,10 @@ import base64
 import json
 import logging
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,20 @@ def in_parallel(
         return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """For a reading that may turn out needless. If nobody waits for it, the program ends without it."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _tls_context(target: Target) -> ssl.SSLContext:

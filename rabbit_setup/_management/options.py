@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -13,11 +13,14 @@ import typer
 from rabbit_setup._model.connection import DEFAULT_CONNECTION, HEADER_PREFIX, LOGINS, ConnectionSettings
 from rabbit_setup._model.errors import UsageError
 from rabbit_setup._model.text import listed, quoted
+from rabbit_setup._terminal.file_options import FileOptions
 from rabbit_setup._terminal.options import seconds
 from rabbit_setup._terminal.output import say
 
 if TYPE_CHECKING:
-    from rabbit_setup._management.session import Session
+    from rabbit_setup._management.session import Reading, Session
+    from rabbit_setup._model.inputs import Allowance
+    from rabbit_setup._model.topology import Declared
 
 _FROM_ENVIRONMENT = ("url", "password", "token", "token_command", "amqp_url")
 _PARTS = ("host", "port", "user", "ca_file", "cert_file", "key_file")
@@ -122,6 +125,28 @@ class BrokerOptions:
 
         node = Sandbox().up(say=say)[0]
         return {"url": node.url, "amqp_url": f"amqp://127.0.0.1:{node.amqp_port}"} | given
+
+    @contextmanager
+    def with_files(
+        self, files: FileOptions, read: "Reading[object]", allowance: "Allowance | None" = None
+    ) -> "Iterator[tuple[Declared, dict[str, Session]]]":
+        """The topology and its sessions, each of which has begun to `read` the declared vhosts.
+
+        Where the address is not in the files, that begins before they are checked.
+        """
+        with ExitStack() as stack:
+            sessions: dict[str, Session] = {}
+
+            def begin_early(vhosts: Collection[str]) -> None:
+                if not (sessions or self.sandbox) and "url" in self.overrides():
+                    sessions.update(stack.enter_context(self.sessions()))
+                    sessions[DEFAULT_CONNECTION].begin(read, vhosts)
+
+            declared = files.load(allowance, begin_early)
+            sessions = sessions or stack.enter_context(self.sessions(declared.connections))
+            for name, session in sessions.items():
+                session.begin(read, {key.name for key in declared.scopes if key.connection == name})
+            yield declared, sessions
 
     @contextmanager
     def sessions(

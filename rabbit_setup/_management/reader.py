@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from rabbit_setup._generated.holding import made_whole, take_rename_marks, unfinished
 from rabbit_setup._kinds import KINDS
-from rabbit_setup._kinds.base import Kind, Row
+from rabbit_setup._kinds.base import Kind
 from rabbit_setup._kinds.binding import BINDING, destination_of, source_of
 from rabbit_setup._kinds.parameter import CLUSTER_ID, GLOBAL_PARAMETER
 from rabbit_setup._kinds.vhost import VHOST
-from rabbit_setup._management.client import ApiClient, in_parallel
+from rabbit_setup._management.client import ApiClient, in_background, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError, not_the_api
 from rabbit_setup._model.errors import BrokerError
 from rabbit_setup._model.resource import Key, Resource
@@ -41,10 +41,9 @@ _FEW_VHOSTS = 4
 
 def read_cluster(client: ApiClient) -> Cluster:
     """The first contact. Once it has passed, a 404 means "absent" and not "wrong address"."""
+    whoami = in_background(lambda: client.get("whoami", query="disable_stats=true"))
     try:
-        overview, login = in_parallel(
-            lambda path: client.get(path, query="disable_stats=true"), ("overview", "whoami")
-        )
+        overview, login = client.get("overview", query="disable_stats=true"), whoami.result()
         require_rabbitmq(client, overview)
         version = parse_version(overview["rabbitmq_version"])
         name, tags = login["name"], login["tags"]
@@ -142,30 +141,29 @@ def _read(client: ApiClient, connection: str, cluster: Cluster, wanted: set[str]
     is_administrator = cluster.grants("administrator")
     vhost_rows = _vhost_rows(client)
     visible = {row["name"] for row in vhost_rows}
-    if not is_administrator:
-        in_parallel(lambda name: _check_is_absent(client, cluster, name), wanted - visible)
     present = sorted(wanted & visible)
     # For any other login, the lists of the whole cluster leave vhosts out without a word.
     in_one_list = is_administrator and len(present) > max(_FEW_VHOSTS, len(visible) // 3)
 
     kinds = [kind for kind in KINDS.values() if kind is not VHOST and cluster.grants(kind.read_tag)]
-    lists: list[tuple[Kind | None, tuple[str, ...]]] = [(None, ("vhost-limits",))]
+    lists: list[tuple[Kind, str | None]] = [(VHOST, None)]
     for kind in kinds:
         by_vhost = kind.lists_by_vhost and not in_one_list
-        lists += (
-            [(kind, (kind.endpoint, name)) for name in present] if by_vhost else [(kind, (kind.endpoint,))]
-        )
-    limit_rows, *answers = in_parallel(lambda entry: _list(client, cluster, *entry), lists)
+        lists += [(kind, name) for name in present] if by_vhost else [(kind, None)]
 
-    limits = {row["vhost"]: row["value"] for row in limit_rows}
-    found = [VHOST.from_wire(connection, {**row, "limits": limits.get(row["name"])}) for row in vhost_rows]
-    resources = {resource.key: resource for resource in found}
-    for (listed_kind, _), rows in zip(lists[1:], answers, strict=True):
-        assert listed_kind is not None
-        for row in rows:
-            # What the cluster's lists say of other vhosts shows what the deletion of a user would take along.
-            if not listed_kind.lists_by_vhost or row["vhost"] in wanted:
-                _add(resources, listed_kind, connection, row)
+    def read(kind: Kind, vhost: str | None) -> list[Resource | None]:
+        """Each list is converted as it comes, while the broker still makes the longer ones."""
+        rows = _with_limits(client, vhost_rows) if kind is VHOST else _list(client, cluster, kind, vhost)
+        # What the cluster's lists say of other vhosts shows what the deletion of a user would take along.
+        return [
+            kind.from_wire(connection, row)
+            for row in rows
+            if not kind.lists_by_vhost or row["vhost"] in wanted
+        ]
+
+    resources: dict[Key, Resource] = {}
+    for resource in filter(None, chain.from_iterable(in_parallel(lambda entry: read(*entry), lists))):
+        _add(resources, resource)
     cluster_id = resources.get(Key(connection, GLOBAL_PARAMETER.name, "", CLUSTER_ID))
     unread = frozenset(kind.name for kind in KINDS.values() if not cluster.grants(kind.read_tag))
     replacements, marks = unfinished(resources), take_rename_marks(resources)
@@ -181,15 +179,18 @@ def _read(client: ApiClient, connection: str, cluster: Cluster, wanted: set[str]
     )
 
 
-def _list(
-    client: ApiClient, cluster: Cluster, kind: Kind | None, path: tuple[str, ...]
-) -> list[dict[str, Any]]:
+def _with_limits(client: ApiClient, vhost_rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    limits = {row["vhost"]: row["value"] for row in client.rows("vhost-limits")}
+    return [{**row, "limits": limits.get(row["name"])} for row in vhost_rows]
+
+
+def _list(client: ApiClient, cluster: Cluster, kind: Kind, vhost: str | None) -> list[dict[str, Any]]:
+    if vhost is None:
+        return client.rows(kind.endpoint, query=kind.list_query)
     try:
-        return client.rows(*path, query=kind.list_query if kind else "")
+        return client.rows(kind.endpoint, vhost, query=kind.list_query)
     except NotAllowedError:
-        if len(path) == 1:
-            raise
-        raise _no_access(cluster, path[1]) from None
+        raise _no_access(cluster, vhost) from None
 
 
 def _no_access(cluster: Cluster, vhost: str) -> NotAllowedError:
@@ -197,21 +198,24 @@ def _no_access(cluster: Cluster, vhost: str) -> NotAllowedError:
     return NotAllowedError(f"{quoted(cluster.login)} has no permission in the vhost {quoted(vhost)}. {cure}")
 
 
-def _check_is_absent(client: ApiClient, cluster: Cluster, vhost: str) -> None:
-    try:
-        client.rows("policies", vhost)
-    except NotFoundError:
-        return
-    except NotAllowedError:
-        pass
-    raise _no_access(cluster, vhost)
+def require_absent(client: ApiClient, cluster: Cluster, unlisted: Collection[str]) -> None:
+    """Only for an administrator does a vhost that is not listed surely not exist."""
+
+    def check(vhost: str) -> None:
+        try:
+            client.rows("policies", vhost)
+        except NotFoundError:
+            return
+        except NotAllowedError:
+            pass
+        raise _no_access(cluster, vhost)
+
+    if not cluster.grants("administrator"):
+        in_parallel(check, unlisted)
 
 
-def _add(resources: dict[Key, Resource], kind: Kind, connection: str, row: Row) -> None:
-    resource = kind.from_wire(connection, row)
-    if resource is None:
-        return
-    if kind is BINDING:
+def _add(resources: dict[Key, Resource], resource: Resource) -> None:
+    if resource.key.kind == BINDING.name:
         twin = resources.get(resource.key)
         keys = [*(twin.facts["properties_keys"] if twin else ()), *resource.facts["properties_keys"]]
         is_internal = _is_internal(resources, source_of(resource)) or _is_internal(

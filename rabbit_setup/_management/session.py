@@ -4,8 +4,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rabbit_setup._kinds.providers import with_providers_marked
 from rabbit_setup._kinds.vhost import VHOST
-from rabbit_setup._management.client import ApiClient, in_parallel
+from rabbit_setup._management.client import ApiClient, Result, in_background, in_parallel
 from rabbit_setup._management.failures import NotAllowedError, NotFoundError
-from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot
+from rabbit_setup._management.reader import read_cluster, read_ports, read_snapshot, require_absent
 from rabbit_setup._management.target import Target
 from rabbit_setup._model.clock import Clock
 from rabbit_setup._model.connection import DEFAULT_CONNECTION
@@ -37,6 +37,9 @@ OWN_CONNECTIONS = "rabbit-setup run"
 """How the names of the connections begin on which we count and move messages."""
 _ELECTION_SECONDS = 15
 
+Reading = Callable[["Session", Collection[str]], Result]
+"""Reads vhosts whose names may not be checked yet. So it sends only those names that the broker lists."""
+
 
 class Session:
     """`connection` is the name that the keys of its objects carry."""
@@ -49,7 +52,7 @@ class Session:
         self._locks: dict[object, threading.Lock] = {}
         self._lists: dict[object, tuple[float, list[dict[str, Any]]]] = {}
         self._leaderless_since: dict[Key, float] = {}
-        self._ahead: dict[frozenset[str], Future[Snapshot]] = {}
+        self._begun: dict[object, Future[Any]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -62,6 +65,7 @@ class Session:
         """A session that shares this one's client, and asks the broker afresh."""
         session = copy(self)
         session.connection, session._amqp, session._lists = connection, {}, {}
+        session._begun = {}
         vars(session).pop("cluster", None)
         return session
 
@@ -78,17 +82,23 @@ class Session:
     def _ports(self) -> dict[str, int]:
         return read_ports(self.client)
 
-    def read_ahead(self, vhosts: Collection[str]) -> None:
-        """Begin the next `snapshot` of these vhosts now, so that the broker works while we do."""
-        pool = ThreadPoolExecutor(1)
-        self._ahead[frozenset(vhosts)] = pool.submit(self._read, vhosts)
-        pool.shutdown(wait=False)
+    def begin(self, read: Reading[object], vhosts: Collection[str]) -> None:
+        """Start the run's first reading now, so that the broker works while we do."""
+        if (which := (read, frozenset(vhosts))) not in self._begun:
+            self._begun[which] = in_background(lambda: read(self, which[1]))
+
+    def finish(self, read: Reading[Result], vhosts: Collection[str]) -> Result:
+        """What was begun serves only once: a later reading must show what has been written since."""
+        begun, self._begun = self._begun.get((read, frozenset(vhosts))), {}
+        return begun.result() if begun else read(self, vhosts)
 
     def snapshot(self, vhosts: Collection[str]) -> Snapshot:
-        begun = self._ahead.pop(frozenset(vhosts), None)
-        return begun.result() if begun else self._read(vhosts)
+        snapshot = self.finish(Session.read_objects, vhosts)
+        require_absent(self.client, self.cluster, set(vhosts) - snapshot.vhosts)
+        return snapshot
 
-    def _read(self, vhosts: Collection[str]) -> Snapshot:
+    def read_objects(self, vhosts: Collection[str]) -> Snapshot:
+        """The part of `snapshot` that can be begun."""
         read = read_snapshot(self.client, self.connection, self.cluster, vhosts)
         return replace(read, resources=with_providers_marked(read.resources, self.cluster))
 

@@ -1,11 +1,14 @@
 """What files take from the machine that reads them, and how much of that a scope allows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 SHORTEST_SOUGHT = 8
 """A shorter password, such as `guest`, is too often a name as well."""
+
+OnVhosts = Callable[[Collection[str]], None]
+"""Is told the vhosts of files that use the default connection, before the files are checked."""
 
 
 class Use(NamedTuple):

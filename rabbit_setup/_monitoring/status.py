@@ -1,7 +1,7 @@
 """What `status` reads: each declared queue with its wait queues and error queue, and the clients."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rabbit_setup._generated.ladder import wait_queues_among
@@ -79,14 +79,27 @@ def catches_unroutable(declared: Declared, vhost: Key) -> bool:
     return declared.setting(vhost, UNROUTABLE, False) is not False
 
 
+def list_queues(session: Session, vhosts: Collection[str]) -> dict[str, VhostQueues]:
+    """The part of `read_status` that can be begun."""
+    names = [key.name for key in live_vhosts(session, None) if key.name in vhosts]
+    found = in_parallel(lambda name: VhostQueues(session, name, "display"), names, PARALLEL_VHOSTS)
+    return dict(zip(names, found, strict=True))
+
+
 def read_status(sessions: Mapping[str, Session], declared: Declared) -> list[VhostStatus]:
-    for session in sessions.values():
-        session.cluster  # noqa: B018 - after this first contact, a 404 means that a vhost is absent
-    vhosts = in_parallel(
-        lambda entry: _read_vhost(sessions[entry[0].connection], declared, *entry),
-        own_queues(declared).items(),
-        PARALLEL_VHOSTS,
-    )
+    queues = own_queues(declared)
+    listings = {
+        name: session.finish(list_queues, {key.name for key in queues if key.connection == name})
+        for name, session in sessions.items()
+    }
+
+    def read(vhost: Key) -> VhostStatus:
+        session = sessions[vhost.connection]
+        # Asking for one that is not listed tells an absent vhost from a closed one.
+        listing = listings[vhost.connection].get(vhost.name) or VhostQueues(session, vhost.name, "display")
+        return _read_vhost(session, declared, vhost, queues[vhost], listing)
+
+    vhosts = in_parallel(read, queues, PARALLEL_VHOSTS)
     links = [link for session in sessions.values() for link in declared_links(session, declared)]
     return [replace(v, links=[link for link in links if link.key.vhost_key == v.key]) for v in vhosts]
 
@@ -102,8 +115,9 @@ def _without_zero_rates(counts: Counts, protocols: Sequence[str]) -> Counts:
     )
 
 
-def _read_vhost(session: Session, declared: Declared, vhost: Key, queues: list[Key]) -> VhostStatus:
-    listing = VhostQueues(session, vhost.name, "display")
+def _read_vhost(
+    session: Session, declared: Declared, vhost: Key, queues: list[Key], listing: VhostQueues
+) -> VhostStatus:
     # The broker's names, since a wait queue that the files have retired may still hold messages.
     waits = wait_queues_among(listing.names)
     ladders = {key.name: declared.ladders[key] for key in queues if key in declared.ladders}

@@ -83,13 +83,14 @@ def command(
     limit = load_scope(scope)
     allowance = allowance_of(limit)
     check_link(allowed.allow_file, allowance)
-    consent, declared = allowed.consent(), files.load(allowance)
+    consent = allowed.consent()
     if against or against_ref is not None:
         from rabbit_setup._plan.earlier_files import earlier_files
 
+        declared = files.load(allowance)
         changeset = _against_files(earlier_files(files, against, against_ref, allowance), declared, limit)
     else:
-        changeset = _against_broker(declared, broker, limit, prune=prune, drift=drift)
+        declared, changeset = _against_broker(files, broker, limit, prune=prune, drift=drift)
         changeset = with_overrides(changeset, declared.connections, broker)
     if output_format == "json":
         from rabbit_setup._plan.output.as_json import plan_json
@@ -121,20 +122,23 @@ def _drift_exit_code(changeset: "Changeset", drift: "Drift") -> int:
 
 
 def _against_broker(
-    declared: "Declared", broker: BrokerOptions, scope: "TeamScope | None", *, prune: bool, drift: bool
-) -> "Changeset":
-    with broker.sessions(declared.connections) as sessions, progress_bar() as report:
+    files: FileOptions, broker: BrokerOptions, scope: "TeamScope | None", *, prune: bool, drift: bool
+) -> "tuple[Declared, Changeset]":
+    from rabbit_setup._management.session import Session
+    from rabbit_setup._scope.team_scope import allowance_of
+
+    opened = broker.with_files(files, Session.read_objects, allowance_of(scope))
+    with opened as (declared, sessions), progress_bar() as report:
+        # The planner and the rules load while the broker answers.
         ports = sandbox_ports(broker)
         if drift:
             from rabbit_setup._plan.drift import find_drift
 
-            return find_drift(declared, sessions, ports)
-        for name, session in sessions.items():
-            session.read_ahead({key.name for key in declared.scopes if key.connection == name})
-        # The planner and the rules load while the broker answers.
+            return declared, find_drift(declared, sessions, ports)
         from rabbit_setup._plan.planning import Goal, make_plan
 
-        return make_plan(declared, sessions, Goal(prune=prune, sandbox_ports=ports, scope=scope), report)
+        goal = Goal(prune=prune, sandbox_ports=ports, scope=scope)
+        return declared, make_plan(declared, sessions, goal, report)
 
 
 def _against_files(earlier: "Declared", declared: "Declared", scope: "TeamScope | None") -> "Changeset":

@@ -12,7 +12,7 @@ from rabbit_setup._terminal.output import EXIT_FAILED, say
 
 if TYPE_CHECKING:
     from rabbit_setup._model.diagnostic import Diagnostic
-    from rabbit_setup._model.inputs import Allowance
+    from rabbit_setup._model.inputs import Allowance, OnVhosts
     from rabbit_setup._model.topology import Declared
 
 
@@ -51,22 +51,27 @@ class FileOptions(ABC):
         return values_in(self.var_file or ()) | self.variables
 
     @abstractmethod
-    def read(self, allowance: "Allowance | None" = None) -> "Declared":
+    def read(self, allowance: "Allowance | None" = None, on_vhosts: "OnVhosts | None" = None) -> "Declared":
         """All that can be read, faults and all, and not narrowed."""
 
     @abstractmethod
     def findings(self, declared: "Declared") -> "list[Diagnostic]":
         """Its faults, with those that lint finds."""
 
-    def load(self, allowance: "Allowance | None" = None) -> "Declared":
-        return self.usable(self.read(allowance))
+    def load(self, allowance: "Allowance | None" = None, on_vhosts: "OnVhosts | None" = None) -> "Declared":
+        is_narrowed = self.connection or self.vhost
+        return self.usable(self.read(allowance, None if is_narrowed else on_vhosts))
 
-    def load_if_any(self) -> "Declared | None":
-        """For the commands that work without files: whoever is on call may not have them at hand."""
+    @property
+    def are_at_hand(self) -> bool:
         from rabbit_setup._files.files import DEFAULT_PATHS
 
         are_named = self.paths or self.overlay or self.connection
-        return self.load() if are_named or any(Path(path).exists() for path in DEFAULT_PATHS) else None
+        return bool(are_named) or any(Path(path).exists() for path in DEFAULT_PATHS)
+
+    def load_if_any(self) -> "Declared | None":
+        """For the commands that work without files: whoever is on call may not have them at hand."""
+        return self.load() if self.are_at_hand else None
 
     def usable(self, declared: "Declared") -> "Declared":
         """The topology, narrowed. With a fault in the files, it reports every finding and exits."""

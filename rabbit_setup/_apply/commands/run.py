@@ -79,8 +79,8 @@ class ApplyCommand:
 
     def of_files(self, files: FileOptions, goal: Goal) -> int:
         goal = replace(goal, scope=load_scope(self._options.scope))
-        declared = files.load(allowance_of(goal.scope))
-        with self._broker.sessions(declared.connections) as self._sessions:
+        opened = self._broker.with_files(files, Session.read_objects, allowance_of(goal.scope))
+        with opened as (declared, self._sessions):
             with progress_bar() as report:
                 changeset = make_plan(declared, self._sessions, goal, report)
             changeset = self._attempt.changeset = with_overrides(

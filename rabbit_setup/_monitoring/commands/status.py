@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
@@ -44,10 +44,15 @@ def command(
 
     Example: rabbit-setup status --url https://admin@mq.example.com --clients  # See who is connected
     """
+    from rabbit_setup._monitoring.status import list_queues
+
     if not (pause := seconds(interval, "--interval")):
         raise UsageError("--interval must be above zero.")
-    declared = files.load_if_any() if clients else files.load()
-    with broker.sessions(declared.connections if declared else None) as sessions:
+    with ExitStack() as stack:
+        if clients and not files.are_at_hand:
+            declared, sessions = None, stack.enter_context(broker.sessions())
+        else:
+            declared, sessions = stack.enter_context(broker.with_files(files, list_queues))
         read = partial(_read, sessions, declared, files.vhost, clients)
         if watch:
             with suppress(KeyboardInterrupt):
