@@ -16,67 +16,50 @@ from rabbit_setup._management.journal import Journal, RolledBackError, delete
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.resource import Key, Resource
+from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._plan.dependents import Dependents
 from rabbit_setup._routing.policies import Policies
 
 
-def clean_up(session: Session, retired: Collection[Key], edited: Collection[Key], journal: Journal) -> None:
+class _Retired:
+    """The retired parts that this run may remove, and what the broker has around them."""
+
+    def __init__(self, snapshot: Snapshot, retired: Collection[Key], edited: Collection[Key]) -> None:
+        self.live, self.version = dict(snapshot.resources), snapshot.cluster.version
+        self.known = known = recognise(self.live)
+        self._dependents = Dependents(self.live, self.version)
+        busy = {*edited, *snapshot.replacements}
+        self.parts = [
+            self.live[key] for key in retired if key in known and busy.isdisjoint((key, known[key].owner))
+        ]
+
+    def owned_by(self, kind: str) -> list[Resource]:
+        return [part for part in self.parts if self.known[part.key].owner.kind == kind]
+
+    def is_fed(self, key: Key) -> bool:
+        parts = (self.known.get(binding.key) for binding in self._dependents.bindings(key))
+        return any(part is None or part.role is not Role.WAY_BACK for part in parts)
+
+
+def clean_up(session: Session, keys: Collection[Key], edited: Collection[Key], journal: Journal) -> None:
     """`edited` are the owners that this run changed: messages may be on their way to their parts."""
-    snapshot = session.snapshot({key.vhost for key in retired})
-    live, version = dict(snapshot.resources), snapshot.cluster.version
-    ladders, dependents = recognise(live), Dependents(live, version)
-    busy = {*edited, *snapshot.replacements}
-    parts = [live[key] for key in retired if key in ladders and busy.isdisjoint((key, ladders[key].owner))]
-    chains: dict[Key, list[Resource]] = defaultdict(list)
-    for part in (part for part in parts if ladders[part.key].owner.kind == "exchange"):
-        chains[ladders[part.key].owner].append(part)
-    queues = [part for part in parts if part.key.kind == "queue"]
-    parts = [part for part in parts if ladders[part.key].owner not in chains]
-
-    def is_fed(key: Key) -> bool:
-        roles = (ladders[b.key].role if b.key in ladders else None for b in dependents.bindings(key))
-        return any(role is not Role.WAY_BACK for role in roles)
-
-    unfed = [queue for queue in queues if not is_fed(queue.key)]
-    counts = prove_empty(session, [queue.key for queue in unfed], on_wait=journal.waiting)
+    retired = _Retired(session.snapshot({key.vhost for key in keys}), keys, edited)
+    # One proof for both kinds, since it may have to wait for the statistics.
+    unfed = [part.key for part in retired.parts if part.key.kind == "queue" and not retired.is_fed(part.key)]
+    counts = prove_empty(session, unfed, on_wait=journal.waiting)
     empty = {key for key, held in counts.items() if held.is_proved_empty}
+    _clean_up_chains(session, retired, empty, journal)
+    _clean_up_ladders(session, retired, empty, journal)
+
+
+def _clean_up_chains(session: Session, retired: _Retired, empty: set[Key], journal: Journal) -> None:
+    chains: dict[Key, list[Resource]] = defaultdict(list)
+    for part in retired.owned_by("exchange"):
+        chains[retired.known[part.key].owner].append(part)
     for own in chains.values():
         # A message in one step needs every smaller one, so they go together.
         if empty.issuperset(part.key for part in own if part.key.kind == "queue"):
             _remove_chain(session, own, journal)
-    unfed = [queue for queue in unfed if ladders[queue.key].owner not in chains]
-    for queue in unfed:
-        if queue.key in empty:
-            try:
-                delete_queue(session, queue)
-            except RolledBackError:
-                continue
-            journal.cleaned.append(live.pop(queue.key).key)
-
-    policies = Policies(live.values(), version)
-    onward = {
-        key: policies.effective(resource).get(KINDS[key.kind].onward_setting)
-        for key, resource in live.items()
-        if is_destination(key)
-    }
-
-    users = Counter(key.sibling("exchange", name) for key, name in onward.items() if isinstance(name, str))
-    waiting = {ladders[queue.key].owner for queue in unfed if queue.key in live}
-
-    def is_in_use(exchange: Key) -> bool:
-        if users[exchange] or is_fed(exchange):
-            return True
-        # While messages wait, a worker that gets them may still resend.
-        return ladders[exchange].owner in waiting and ladders[exchange].role is not Role.STEP_EXCHANGE
-
-    # By name, `Q.dead` comes before its alternate exchange, `Q.dead.first`.
-    for exchange in sorted(
-        (part for part in parts if part.key.kind == "exchange"), key=lambda part: part.key
-    ):
-        if not is_in_use(exchange.key):
-            delete(session.client, [exchange])
-            users[exchange.key.sibling("exchange", str(onward[exchange.key]))] -= 1
-            journal.cleaned.append(exchange.key)
 
 
 def _remove_chain(session: Session, parts: list[Resource], journal: Journal) -> None:
@@ -88,6 +71,40 @@ def _remove_chain(session: Session, parts: list[Resource], journal: Journal) -> 
             else:
                 delete(session.client, [part])
             journal.cleaned.append(part.key)
+
+
+def _clean_up_ladders(session: Session, retired: _Retired, empty: set[Key], journal: Journal) -> None:
+    parts, known, live = retired.owned_by("queue"), retired.known, dict(retired.live)
+    unfed = [part for part in parts if part.key.kind == "queue" and not retired.is_fed(part.key)]
+    for queue in unfed:
+        if queue.key in empty:
+            with suppress(RolledBackError):
+                delete_queue(session, queue)
+                journal.cleaned.append(live.pop(queue.key).key)
+
+    policies = Policies(live.values(), retired.version)
+    onward = {
+        key: policies.effective(resource).get(KINDS[key.kind].onward_setting)
+        for key, resource in live.items()
+        if is_destination(key)
+    }
+
+    users = Counter(key.sibling("exchange", name) for key, name in onward.items() if isinstance(name, str))
+    waiting = {known[queue.key].owner for queue in unfed if queue.key in live}
+
+    def is_in_use(exchange: Key) -> bool:
+        if users[exchange] or retired.is_fed(exchange):
+            return True
+        # While messages wait, a worker that gets them may still resend.
+        return known[exchange].owner in waiting and known[exchange].role is not Role.STEP_EXCHANGE
+
+    # By name, `Q.dead` comes before its alternate exchange, `Q.dead.first`.
+    exchanges = [part for part in parts if part.key.kind == "exchange"]
+    for exchange in sorted(exchanges, key=lambda part: part.key):
+        if not is_in_use(exchange.key):
+            delete(session.client, [exchange])
+            users[exchange.key.sibling("exchange", str(onward[exchange.key]))] -= 1
+            journal.cleaned.append(exchange.key)
 
 
 def remove_stale_marks(session: Session, cleanup: Iterable[Resource], journal: Journal) -> None:
