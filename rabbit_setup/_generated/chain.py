@@ -105,13 +105,12 @@ def gates(
 
 def onward_exchanges(router: Router, exchange: Key) -> list[Key]:
     """This one, and the others that a message published to it can pass. Those of a chain are left out."""
-    found = [exchange]
-    for here in found:
-        for end in (*map(destination_of, router.bindings_from(here)), router.alternate(here)):
-            resource = router.find(end) if end and end.kind == "exchange" and end not in found else None
-            if resource and not _part(resource):
-                found.append(resource.key)
-    return found
+
+    def enters(key: Key) -> bool:
+        resource = router.find(key)
+        return resource is not None and not _part(resource)
+
+    return list(router.onward(exchange, enters))
 
 
 def dead_ends(router: Router, exchange: Key) -> list[Key]:

@@ -1,7 +1,7 @@
 """Where the broker would put a message."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -117,17 +117,20 @@ class Router:
             found[self.alternate(key)].append(key)
         return dict(found)
 
-    def leads_to_a_queue(self, exchange: Key) -> bool:
-        """Whether any message at all could get from the exchange to a queue."""
+    def onward(self, exchange: Key, enters: Callable[[Key], bool] = lambda _: True) -> Iterator[Key]:
+        """This exchange, and each that some message could pass after it, nearest first."""
         exchanges, seen = [exchange], {exchange}
         for here in exchanges:
+            yield here
             for end in chain(map(destination_of, self.bindings_from(here)), [self.alternate(here)]):
-                if end and end.kind == "queue":
-                    return True
-                if end and end not in seen:
+                if end and end.kind == "exchange" and end not in seen and enters(end):
                     seen.add(end)
                     exchanges.append(end)
-        return False
+
+    def leads_to_a_queue(self, exchange: Key) -> bool:
+        """Whether any message at all could get from the exchange to a queue."""
+        bindings = chain.from_iterable(map(self.bindings_from, self.onward(exchange)))
+        return any(destination_of(binding).kind == "queue" for binding in bindings)
 
     def trace(self, message: RoutedMessage) -> Trace:
         return Trace(message, tuple(self.hops(message)))
