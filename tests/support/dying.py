@@ -17,6 +17,7 @@ import deepdiff  # noqa: F401 - imported once, before the forks
 from rabbit_setup import Broker, load
 from rabbit_setup._amqp import requests
 from rabbit_setup._management.client import ApiClient
+from rabbit_setup._transfers import ladders
 from rabbit_setup._transfers.carry import carrier
 from tests.support.commands import COMMAND
 from tests.support.proxy import Proxy
@@ -75,15 +76,26 @@ def die_after(steps):
     carrier.move_held = counting(carrier.move_held)
 
 
-def apply_and_die(url, path, steps, allow, prune):
-    die_after(steps)
+def die_in_cleanup(steps):
+    """The count begins with the first queue that the end of a rename deletes."""
+
+    def begin_counting(*arguments, real=ladders.delete_queue):
+        ladders.delete_queue = real
+        die_after(steps)
+        real(*arguments)
+
+    ladders.delete_queue = begin_counting
+
+
+def apply_and_die(url, path, steps, allow, prune, die):
+    die(steps)
     with Broker(url, timeout=120) as broker:
         broker.apply(broker.plan(load(path), prune=prune), allow=allow)
 
 
-def doomed_apply(url, path, steps, *, allow, prune=False):
+def doomed_apply(url, path, steps, *, allow, prune=False, die=die_after):
     """The exit code: -9 if it was killed, and 0 if it finished in fewer steps."""
-    process = PROCESSES.Process(target=apply_and_die, args=[url, path, steps, allow, prune])
+    process = PROCESSES.Process(target=apply_and_die, args=[url, path, steps, allow, prune, die])
     with POLLING:
         process.start()
     multiprocessing.connection.wait([process.sentinel])

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from celery import Celery
@@ -9,7 +10,7 @@ from celery import Celery
 from rabbit_setup import Broker, PartialApplyError, load
 from tests.support.applications import CELERY_WORKER, running
 from tests.support.brokers import eventually
-from tests.support.dying import doomed_apply
+from tests.support.dying import die_in_cleanup, doomed_apply
 from tests.support.ladders import LiveConsumer, LivePublisher, await_count, preload, reject, rejections
 from tests.support.project import Project, allow, command
 from tests.support.walk import ALL_HAZARDS
@@ -177,24 +178,37 @@ def test_killed_in_the_rename_and_in_the_cleanup(broker, vhost, tmp_path, points
         project = Project(folder, broker, f"{vhost}-{writes}")
         return writes, project, with_backlog(project, 20)
 
-    def trial(writes, project, bodies):
-        codes, allowed = [], [*ALL_HAZARDS, f"loses-messages=queue/{project.vhost}/old"]
+    def trial(cleanup_writes, writes, project, bodies):
+        allowed = [*ALL_HAZARDS, f"loses-messages=queue/{project.vhost}/old"]
+        doomed = partial(doomed_apply, project.url, project.path, allow=allowed, prune=True)
+        codes = []
+
+        def rerun():
+            with Broker(project.url, timeout=120) as api:
+                api.apply(api.plan(load(project.path)), allow=["moves-messages"])
+
+        def has_reached_the_cleanup():
+            """The statistics decide which run that is."""
+            codes.append(doomed(cleanup_writes, die=die_in_cleanup))
+            return codes[-1] or project.queue("old") is None
+
         with LivePublisher(project, "amq.fanout", "k", pause=0.2) as publisher:
-            for _ in range(2):  # where the first run finishes, or nearly, the second is the cleanup
-                codes.append(doomed_apply(project.url, project.path, writes, allow=allowed, prune=True))
-                with Broker(project.url, timeout=120) as rerun:
-                    rerun.apply(rerun.plan(load(project.path)), allow=["moves-messages"])
+            if rename := doomed(writes):
+                rerun()  # after a whole rename, this one might clean up
+            eventually(has_reached_the_cleanup, timeout=120)
+            is_half_done = len(project.names("queues") & {"old", "old.error"}) == 1
+            rerun()
         finish_and_find(project, [*bodies, *publisher.confirmed])
         assert publisher.returned == 0
-        return codes
+        return rename, codes[-1], is_half_done
 
     with ThreadPoolExecutor(10) as pool:
-        trials = [pool.submit(trial, *given) for given in [prepared(writes) for writes in points]]
-        renames, cleanups = zip(*(each.result() for each in trials), strict=True)
+        given = [prepared(writes) for writes in points]
+        trials = [pool.submit(trial, number, *each) for number, each in enumerate(given, 1)]
+        renames, cleanups, half_done = zip(*(each.result() for each in trials), strict=True)
 
     assert set(renames) == {-9, 0} >= set(cleanups)
-    # The statistics decide which run cleans up, so only many points are sure to kill one that does.
-    assert -9 in cleanups or len(points) < 10
+    assert (renames[0], cleanups[0], half_done[0]) == (0, -9, True)
 
 
 @pytest.mark.soak
