@@ -4,9 +4,9 @@ import pytest
 
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._routing.drops import Drops
-from rabbit_setup._transfers.engine.actions import Do, GoBack, Wait
+from rabbit_setup._transfers.engine.actions import Carried, Carry, Do, GoBack, Wait
 from rabbit_setup._transfers.engine.decision import decide
-from rabbit_setup._transfers.engine.facts import Facts, Goal, Permit, Target
+from rabbit_setup._transfers.engine.facts import Counters, Facts, Goal, Permit, Target
 from rabbit_setup._transfers.engine.history import History
 
 QUEUE = Resource(Key("default", "queue", "v", "q"), {"type": "classic", "arguments": {}})
@@ -45,3 +45,17 @@ CASES = {
 @pytest.mark.parametrize(("cancelled", "consumers_from", "expected"), CASES.values(), ids=CASES)
 def test_the_watch_for_consumers(cancelled, consumers_from, expected):
     assert watch(cancelled, consumers_from) == expected
+
+
+@pytest.mark.parametrize(("taken_by_us", "are_handled"), [(0, True), (3, False)])
+def test_our_own_acknowledgements_do_not_show_that_copies_are_handled(taken_by_us, are_handled):
+    goal, past = Goal("replace", '"q"', QUEUE, Drops(length=10)), History(0)
+    past.did(Do.DECLARE, Facts(0), True, 0)
+    facts = Facts(0, target=Target(QUEUE, consumers=1), counters=Counters())
+    past.saw(facts, goal)
+    past.did(Do.FORWARD, facts, Carried(taken_by_us), 0)
+    past.did(Carry(3, lends=True), facts, Carried(3), 0)
+
+    past.saw(Facts(6, target=facts.target, counters=Counters(acknowledged=3), lent=3), goal)
+
+    assert past.serving.are_copies_handled is are_handled

@@ -72,6 +72,28 @@ def test_a_slow_deploy_leaves_the_old_consumers_at_work(project, setting):
     assert (fed_by_x(project), live.returned) == ({"b"}, 0)
 
 
+@pytest.fixture
+def uncounted(own_broker):
+    switch = "application:set_env(rabbitmq_management, rates_mode, {0}), "
+    switch += "application:set_env(rabbitmq_management_agent, rates_mode, {0})."
+    own_broker.ctl("eval", switch.format("none"))
+    yield own_broker
+    own_broker.ctl("eval", switch.format("basic"))
+
+
+def test_a_rename_waits_where_no_counter_would_show_a_worker_that_polls(uncounted, vhost, tmp_path):
+    project, ttl = Project(tmp_path, uncounted, vhost), {"x-message-ttl": 600_000}
+    write(project, "a", arguments=ttl).apply()
+    bodies = preload(project, "x", "k", 3)
+    write(project, "b", renamed_from="a", arguments=ttl)
+
+    assert "may poll the old queue unseen" in project.apply(*MOVE, "--wait", "1s").err
+    assert (project.ready("b"), fed_by_x(project)) == (0, {"a"})
+
+    project.apply(*allow("moves-messages", "loses-messages"))
+    assert (project.bodies("b"), fed_by_x(project)) == (bodies, {"b"})
+
+
 @pytest.mark.long
 def test_a_consumer_that_fails_on_copies_is_no_success_and_loses_none(project):
     write(project).apply()
@@ -82,6 +104,25 @@ def test_a_consumer_that_fails_on_copies_is_no_success_and_loses_none(project):
 
     assert (result.code, "comes through another exchange" in result.err) == (3, True), result.text
     assert {*consumer.bodies, *project.bodies("q")} >= {*bodies, *live.confirmed}
+
+
+@pytest.mark.long
+def test_what_waits_behind_untaken_copies_does_not_expire_with_them(project):
+    class Stalling(LiveConsumer):
+        def handle(self, channel, method, properties, body):
+            if method.exchange != "x" and self.pause:
+                self.pause = 0
+                self.stopping.wait(1.5)
+                project.publish("", "q", [b"behind"])
+                self.stopping.wait(6)
+            super().handle(channel, method, properties, body)
+
+    write(project).apply()
+    bodies = preload(project, "x", "k", 300)
+
+    with Stalling(project, "q", 0.1) as consumer:
+        write(project, arguments={"x-message-ttl": 5000}).apply(*SWAP)
+        await_all([*bodies, b"behind"], consumer)
 
 
 def test_a_backlog_enters_a_shorter_queue_only_as_its_consumer_makes_room(project):

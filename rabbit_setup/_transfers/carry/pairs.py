@@ -13,7 +13,7 @@ from rabbit_setup._model.resource import Attributes, Key
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._routing import limits
-from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit
+from rabbit_setup._routing.deaths import DEAD_LETTER_EXCHANGE, delivery_limit, is_wait_queue
 from rabbit_setup._routing.drops import Drops
 from rabbit_setup._routing.policies import type_of
 from rabbit_setup._routing.router import Router
@@ -70,6 +70,8 @@ class QueuePair(Passage):
     goal: Goal
     is_left_to_consumers: bool
     """The source's messages are not carried while it has consumers."""
+    may_have_workers: bool
+    """The source is neither a queue to wait in nor an error queue."""
     delivery_limit: int | None
     """The source's."""
     interruption_risk: str | None
@@ -98,6 +100,7 @@ def pairs_between(old: BrokerView, source: Key, new: BrokerView, target: Key) ->
                     "carry", quoted(end.name), queue, Drops.of(settings, type_of(queue), new.version), tighter
                 ),
                 is_left_to_consumers=is_left_to_consumers(old.settings(start)),
+                may_have_workers=start == source and not is_wait_queue(old, start),
                 delivery_limit=delivery_limit(old, start),
                 interruption_risk=risk and f"The old {quoted(start.name)} {risk}.",
                 delay_step=new.delay_steps.get(end),

@@ -49,7 +49,8 @@ class PairWorld:
         self.would_alter = False
         self.left_to_consumer = 0
         """The messages that we leave to the source's own consumers."""
-        self._from, self._to, self._new = old.amqp(pair.source.vhost), new.amqp(pair.target.vhost), new
+        self._old, self._new = old, new
+        self._from, self._to = old.amqp(pair.source.vhost), new.amqp(pair.target.vhost)
         label = f"Moving {quoted(pair.source.name)}"
         self.carrier = Carrier(
             self._from,
@@ -70,6 +71,10 @@ class PairWorld:
     @cached_property
     def _has_counters(self) -> bool:
         return has_counters(self._new)
+
+    @cached_property
+    def _may_be_polled(self) -> bool:
+        return self.pair.may_have_workers and not has_counters(self._old)
 
     def observe(self, goal: Goal) -> Facts:
         pair, carrier, now = self.pair, self.carrier, self._new.clock.now()
@@ -110,6 +115,7 @@ class PairWorld:
             arriving=ready + carrier.held - self.left_to_consumer,
             size=source.size if source and not carrier.moved else None,
             old_consumers=consumers or is_polled,
+            may_be_polled=bool(goal.drops.unattended) and self._may_be_polled,
             lent=carrier.lent,
         )
 

@@ -123,6 +123,8 @@ class Facts:
     """The target's, which lead to a source for now."""
     old_consumers: int = 0
     """Those of the source."""
+    may_be_polled: bool = False
+    """The source's broker keeps no counters, which alone would show a worker that polls it."""
     lent: int = 0
     """Originals that we hold, unacknowledged, although their copies are in the target."""
     tap: Tapped | None = None

@@ -1,6 +1,6 @@
 """What one run has seen and done. A later run begins with none of it, and loses only time by that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rabbit_setup._transfers.engine.actions import Action, Carried, Carry, Do
 from rabbit_setup._transfers.engine.attendance import Attendance
@@ -79,6 +79,7 @@ class History:
 
     def _judge_copies(self, trial: Trial, facts: Facts, goal: Goal) -> None:
         serving, counters = self.serving, facts.counters
+        counters = counters and replace(counters, acknowledged=counters.acknowledged - serving.taken_by_us)
         if serving.attendance.departures > max(self.cancelled, goal.cancelled) + _RESTARTS or (
             counters and trial.shows_failure(counters, facts.now, goal.drops.deliveries)
         ):
@@ -111,7 +112,7 @@ class History:
             serving.untaken_since, serving.may_be_dropped = None, False
         elif action is Do.RECALL:
             self.given -= facts.lent
-            serving.untaken_since, serving.may_be_dropped, serving.swept_at = None, False, None
+            serving.recalled(now)
         elif action is Do.BIND:
             serving.bound_at = self.progress_at = now
         elif action is Do.REMOVE:
@@ -133,6 +134,8 @@ class History:
     def _took(self, action: Action, facts: Facts, carried: Carried, now: float) -> None:
         clearing = self.clearing
         self.taken_out += carried.messages
+        if self.serving.since is not None:
+            self.serving.taken_by_us += carried.messages
         self.taken_out_bytes += carried.size
         if action is Do.EMPTY:
             clearing.rounds += 1

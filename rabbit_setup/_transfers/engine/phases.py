@@ -1,6 +1,6 @@
 """What a run remembers of the queue that stands now. Both records start afresh with each declaration."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rabbit_setup._routing.drops import Drops
 from rabbit_setup._transfers.engine.actions import Carried, Carry
@@ -58,12 +58,15 @@ class Serving:
     attendance: Attendance = field(default_factory=Attendance)
     has_nudged: bool = False
     trial: Trial | None = None
+    taken_by_us: int = 0
+    """The queue's counters show these as acknowledged, although no worker has handled them."""
     are_copies_handled: bool = False
     do_copies_fail: bool = False
     untaken_since: float | None = None
     """When the copies that may still be ready were given."""
     may_be_dropped: bool = False
     """Some lent copies may be gone, so their originals must be given again."""
+    recalled_at: float | None = None
     portion: int = 1
     """Under a TTL, how many are given at once. It grows while they are taken promptly."""
     held_bytes: int | None = None
@@ -103,6 +106,12 @@ class Serving:
             self.swept_at = facts.now
         if order.lends and carried.messages and self.untaken_since is None:
             self.untaken_since = facts.now
+
+    def recalled(self, now: float) -> None:
+        self.recalled_at, self.untaken_since, self.may_be_dropped, self.swept_at = now, None, False, None
+        if self.trial:
+            # These copies were not taken, so the acknowledgements until now may be for other messages.
+            self.trial = replace(self.trial, has_only_copies=False)
 
 
 def may_overflow(facts: Facts, target: Target, drops: Drops) -> bool:

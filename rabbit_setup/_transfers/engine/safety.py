@@ -4,6 +4,9 @@ from rabbit_setup._kinds.queue import is_quorum
 from rabbit_setup._transfers.engine.facts import IN_FLIGHT_SECONDS, NEW_QUEUE_SECONDS
 from rabbit_setup._transfers.engine.turn import Turn
 
+_HAND_BACK_SECONDS = 1
+"""How long a consumer that fails on a copy may take to let go of what it holds."""
+
 
 def seconds_until_durable(turn: Turn) -> float:
     """A young quorum queue may not survive a crash. A run that resumes does not know how old it is."""
@@ -25,9 +28,14 @@ def threats(turn: Turn) -> list[str]:
         return []
     if facts.bindings_elsewhere and "expires" in turn.goal.tighter and not turn.is_replacement:
         return ["expires"]  # it would vanish with the only bindings
-    our_doing = drops.unattended if turn.expects_consumers else turn.goal.tighter
+    our_doing = drops.unattended if turn.expects_consumers or may_leave_a_poller(turn) else turn.goal.tighter
     total = facts.waiting + turn.target.ready
     return drops.threats(our_doing, total, _bytes_to_hold(turn, total), is_receiving=_may_receive(turn))
+
+
+def may_leave_a_poller(turn: Turn) -> bool:
+    """A limit that never bit under a worker that polls the source would bite in the target."""
+    return turn.facts.may_be_polled
 
 
 def _bytes_to_hold(turn: Turn, messages: int) -> int | None:
@@ -59,6 +67,16 @@ def must_guard(turn: Turn) -> bool:
 def is_timed(turn: Turn) -> bool:
     """Whether a message may expire just because we have put others before it."""
     return turn.drops.has_short_ttl or (turn.drops.ttl is not None and "message-ttl" in turn.goal.tighter)
+
+
+def must_rescue(turn: Turn) -> bool:
+    """What has come behind copies that nobody took would expire with them, so we take it all out again.
+
+    Diverted bindings do not keep a queue free of others' messages: an open transaction was routed before.
+    """
+    recalled_at = turn.serving.recalled_at
+    is_due = recalled_at is not None and turn.facts.now < recalled_at + _HAND_BACK_SECONDS
+    return is_due and must_guard(turn) and is_timed(turn)
 
 
 def may_have_bindings(turn: Turn) -> bool:

@@ -20,6 +20,8 @@ def serve(turn: Turn) -> Action:
     facts = turn.facts
     if facts.lent and turn.serving.may_be_dropped:
         return Do.RECALL
+    if safety.must_rescue(turn):
+        return unattended.guard(turn) or Wait(0.05, "for its consumers to hand back what they hold")
     if not turn.permit.may_lose and safety.do_copies_fail(turn):
         return _leave_copies(turn)
     if not turn.is_attended and (action := unattended.await_consumers(turn)):

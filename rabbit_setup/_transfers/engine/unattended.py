@@ -6,6 +6,8 @@ from rabbit_setup._transfers.engine.actions import Action, Do, End, Wait
 from rabbit_setup._transfers.engine.facts import STATISTICS_SECONDS
 from rabbit_setup._transfers.engine.turn import Turn
 
+_POLLS_UNSEEN = "The broker counts no deliveries, so a worker may poll the old queue unseen."
+
 
 def await_consumers(turn: Turn) -> Action | None:
     """None if there is nobody to wait for."""
@@ -25,8 +27,10 @@ def _meanwhile(turn: Turn) -> Action | None:
         return Do.RECALL
     if safety.must_guard(turn):
         return guard(turn)
+    if not turn.goal.is_polled:
+        return None
     # A worker's polls show only seconds later, and it need not go without work until then.
-    return room.next_portion(turn, is_trusted=False) if turn.goal.is_polled else None
+    return Do.UNTAP if turn.facts.tap else room.next_portion(turn, is_trusted=False)
 
 
 def guard(turn: Turn) -> Action | None:
@@ -51,7 +55,9 @@ def fill(turn: Turn) -> Action:
     if threats := _forbidding(turn):
         reason = f"{name} has no consumer, and its {listed(threats)} could drop messages."
         if not turn.is_replacement:
-            return End("paused", f"{reason} Start its consumers, and run this again.")
+            is_a_guess = facts.may_be_polled and not facts.old_consumers
+            hint = f" {_POLLS_UNSEEN} {handover.ACCEPT}" if is_a_guess else ""
+            return End("paused", f"{reason} Start its consumers, and run this again.{hint}")
         return handover.give_up(turn, f"{reason} {handover.ACCEPT}", is_worth_undoing=not turn.past.given)
     if (young := safety.seconds_until_durable(turn)) > 0 and (facts.waiting or facts.bindings_elsewhere):
         return Wait(young, "for the new queue to be safe on disk")

@@ -100,11 +100,12 @@ class Queue:
         return [*self.ready, *(message for hand in self.hands for message in hand.held)]
 
     def put(self, message):
-        """Whether the broker confirms it."""
+        """Whether the broker confirms it. One that it refuses still counts as published."""
+        self.received_at = self.broker.now
         refuses = self.arguments.get("x-overflow") == "reject-publish"
         if not self.answers or (refuses and self._excess(message)):
             return False
-        message.queued_at = self.received_at = self.broker.now
+        message.queued_at = self.broker.now
         message.found_consumer = any(hand.worker for hand in self.hands)
         self.ready.append(message)
         self.dispatch()

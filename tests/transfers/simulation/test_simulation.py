@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from rabbit_setup._transfers.engine.actions import Do
+from rabbit_setup._transfers.engine.actions import Carry, Do
 from tests.transfers.simulation.losses import LossError
-from tests.transfers.simulation.scenarios import pick
+from tests.transfers.simulation.scenarios import Scenario, Shape, pick
 from tests.transfers.simulation.story import simulate
 
 _SEEDS = 250
@@ -38,6 +38,48 @@ def test_a_change_that_nothing_hinders_is_done():
     assert {seed: outcome for seed, outcome in outcomes.items() if outcome != "done"} == {}
 
 
+def shapes(limit, names="qqq", kind="classic", **more):
+    return [Shape(name, kind, limit, edition, **more) for edition, name in enumerate(names, 1)]
+
+
+@pytest.mark.parametrize("limit", ["ttl", "expiry", "length", "bytes"])
+@pytest.mark.parametrize("change", ["rename", "migrate"])
+def test_nothing_is_taken_from_a_worker_whose_polls_no_counter_shows(change, limit):
+    scenario = Scenario(
+        change, *shapes(limit, "qbc"), consumers="polling", habit="never", statistics="absent"
+    )
+
+    assert not simulate(1, scenario).may_lose
+
+
+def test_other_messages_prove_nothing_about_copies_that_were_not_taken():
+    queues = shapes("ttl", kind="quorum", has_one_active=True)
+    scenario = Scenario("replace", *queues, backlog=0, habit="requeues copies", way="name", statistics="late")
+
+    steps = [what[-1] for _, what in simulate(282, scenario).broker.log]
+
+    assert Do.RECALL in steps
+    assert Do.SETTLE not in steps[: steps.index("stuck")]
+
+
+def test_copies_are_not_tried_on_our_own_tap():
+    scenario = Scenario(
+        "replace",
+        *shapes("nothing", kind="quorum"),
+        consumers="polling",
+        habit="requeues copies",
+        way="name",
+        statistics="late",
+        fault="refused write",
+        fault_at=16,
+    )
+
+    steps = [what[-1] for _, what in simulate(1, scenario).broker.log]
+
+    assert Do.SWAP not in steps[: steps.index(Do.UNTAP)]
+    assert not any(isinstance(step, Carry) for step in steps[: steps.index(Do.UNTAP)])
+
+
 def always(value):
     return lambda *_, **__: value
 
@@ -60,12 +102,14 @@ _RULES = [
     ("safety.threats", always([]), 17),
     ("safety.must_await_return", always(False), 1693),
     ("safety.must_guard", always(False), 619),
-    ("safety.is_timed", always(False), 12),
+    ("safety.is_timed", always(False), 35),
+    ("safety.must_rescue", always(False), 12080),
+    ("safety.may_leave_a_poller", always(False), 17083),
     ("safety.may_have_bindings", always(True), 1099),
     ("safety.needs_trial", always(False), 10),
     ("safety.may_have_originals", always(True), 10),
-    ("trial.Trial.shows_failure", always(False), 0),
-    ("safety.is_blind_to_failures", always(False), 955),
+    ("trial.Trial.shows_failure", always(False), 10),
+    ("safety.is_blind_to_failures", always(False), 3708),
     ("safety.seconds_in_flight", always(0), 18),
     ("room.within_length", lambda turn: turn.facts.waiting, 55),
     ("room.within_bytes", always(None), 139),

@@ -211,6 +211,7 @@ class ReplaceWorld(_World):
     def _forward(self, _):
         self._note_tapped()
         messages, self.tap.held = self.tap.held, deque()
+        self.tap.queue.acknowledged += len(messages)
         for message in messages:
             assert self.broker.queues[self.backlog].put(message.coming_as("copy"))
         sizes = [message.size for message in messages]
@@ -331,6 +332,7 @@ class PairWorld(_World):
             size=row.size if row and not carrier.moved else None,
             bindings_elsewhere=self.unmoved,
             old_consumers=consumers or bool(row and row.is_polled),
+            may_be_polled=bool(goal.drops.unattended) and not self.run.has_counters,
             lent=carrier.lent,
         )
 
