@@ -31,7 +31,7 @@ from rabbit_setup._model.version import Since
 from rabbit_setup._plan import renames
 from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.facts import Applications, Facts
-from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for
+from rabbit_setup._plan.obstacles import broker_obstacles, login_obstacles, plugin_for, why_firehose_is_closed
 from rabbit_setup._plan.redeclare import becomes_quorum
 from rabbit_setup._plan.rights import vhosts_granted_soon
 from rabbit_setup._plan.transition import Transition
@@ -88,7 +88,10 @@ class BrokerFacts(Facts):
             vhosts,
         )
         swapping = list({step.key.vhost_key for step in replaced if step.key.kind == "queue"})
-        reasons = in_parallel(lambda vhost: why_no_catch(session, vhost, snapshot), swapping)
+        reasons = in_parallel(
+            lambda vhost: why_firehose_is_closed(vhost, transition) or why_no_catch(session, vhost, snapshot),
+            swapping,
+        )
         at_stake = [*declared_by_apps, *(step for step in replaced if step.key in consumed)]
         moving = {s.key.vhost for s in transition.steps if s.renames} | {key.vhost for key in swapping}
         return Applications(

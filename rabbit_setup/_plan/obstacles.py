@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from rabbit_setup._generated.holding import Holding
+from rabbit_setup._generated.holding import FIREHOSE, Holding
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import source_of
 from rabbit_setup._kinds.exchange import BUILT_IN_EXCHANGES, CONSISTENT_HASH, LOCAL_RANDOM
@@ -12,7 +12,7 @@ from rabbit_setup._kinds.vhost import PROTECTED
 from rabbit_setup._model.diagnostic import Diagnostic, diagnose
 from rabbit_setup._model.names import MOVE_PREFIX
 from rabbit_setup._model.plan import PlannedStep, Step
-from rabbit_setup._model.resource import Key, Resource, secrets_in
+from rabbit_setup._model.resource import Key, Resource, join_name, secrets_in
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import closest, listed, quoted
 from rabbit_setup._plan import rights
@@ -20,6 +20,7 @@ from rabbit_setup._plan.diff import must_delete_first
 from rabbit_setup._plan.transition import Transition, resources_after
 from rabbit_setup._plan.undeclared import belongs_to_login
 from rabbit_setup._routing import limits
+from rabbit_setup._routing.patterns import compiled, matches
 
 
 def _error(rule: str, step: Step, message: str, cure: str) -> Diagnostic:
@@ -226,6 +227,7 @@ def login_obstacles(transition: Transition, moves: Sequence[PlannedStep]) -> lis
     return [
         *_missing_tags(transition, moves),
         *_missing_permissions(steps, transition.snapshot),
+        *_missing_topic_permissions(transition),
         *_unset_secrets(steps),
     ]
 
@@ -261,6 +263,46 @@ def _missing_permissions(steps: Sequence[Step], snapshot: Snapshot) -> Iterator[
             what = listed((f"{right} on {quoted(name)}" for right, name in lacking), 3)
             message = f"The permission of {quoted(key.name)} in {quoted(vhost)} lacks {what}."
             yield diagnose("missing-rights", None, message, "Widen it, or apply with another login.")
+
+
+def _may_bind(binding: Resource, transition: Transition) -> bool:
+    """By the login's topic permission. Apply writes one before it binds, and deletes one only afterwards."""
+    login, vhost = transition.snapshot.cluster.login, binding.key.vhost
+    key = binding.key.sibling("topic_permission", join_name(login, binding["source"]))
+    permission = transition.after.resources.get(key) or transition.snapshot.resources.get(key)
+    if not permission or transition.after.type_of(source_of(binding)) != "topic":
+        return True
+    pattern = permission["read"].replace("{username}", login).replace("{vhost}", vhost) or "^$"
+    return not compiled(pattern) or matches(pattern, binding["routing_key"])
+
+
+def _missing_topic_permissions(transition: Transition) -> Iterator[Diagnostic]:
+    """Unbinding takes the same right, and a replacement binds again."""
+    bindings = [
+        step.resource for step in transition.steps if step.key.kind == "binding" and not step.goes_with
+    ]
+    for step in (step for step in transition.steps if step.action == "replace"):
+        bindings += (b for b in transition.dependents.bindings(step.key) if not b.facts.get("internal"))
+    refused: dict[Key, set[str]] = defaultdict(set)
+    for binding in (binding for binding in bindings if not _may_bind(binding, transition)):
+        refused[source_of(binding)].add(quoted(binding["routing_key"]))
+    for exchange, keys in refused.items():
+        message = (
+            f"The topic permission of {quoted(transition.snapshot.cluster.login)} on {quoted(exchange.name)} "
+            f"in {quoted(exchange.vhost)} lacks read on {listed(sorted(keys), 3)}."
+        )
+        yield diagnose("missing-rights", None, message, "Widen it, or apply with another login.")
+
+
+def why_firehose_is_closed(vhost: Key, transition: Transition) -> str | None:
+    """By the login's topic permission. Completes "…, since", and names the cure."""
+    binding = Holding(vhost.sibling("queue", "")).catch_binding
+    if _may_bind(binding, transition):
+        return None
+    return (
+        f"the topic permission of {quoted(transition.snapshot.cluster.login)} on {FIREHOSE} does not cover "
+        f"the key {quoted(binding['routing_key'])}; add that to its read pattern"
+    )
 
 
 def _unset_secrets(steps: Sequence[Step]) -> Iterator[Diagnostic]:

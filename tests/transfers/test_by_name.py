@@ -187,6 +187,40 @@ def test_a_login_that_cannot_trace_is_told_only_where_something_publishes_by_nam
     assert "is no administrator; apply with one" in project.refused(*MOVE)
 
 
+def test_a_topic_permission_on_the_firehose_is_known_beforehand(each_broker, make_project):
+    project = make_project(each_broker, "queues: {q: {}}")
+    login = project.login("administrator")
+    closed = {"exchange": "amq.rabbitmq.trace", "write": "", "read": "^deliver"}
+    each_broker.put("topic-permissions", project.vhost, login, body=closed)
+    project.publish("", "q", [b"m"])
+
+    project.write(queues={"q": {"arguments": {"x-team": "a"}}})
+    eventually(lambda: "loses-messages" in project.run("plan").out)
+    assert 'does not cover the key "publish."' in project.refused(*MOVE)
+    assert "is caught" not in project.apply(*MOVE, *allow("loses-messages")).text
+
+    opened = {login: {"amq.rabbitmq.trace": {"write": "", "read": r"^publish\.$"}}}
+    project.write(queues={"q": {"arguments": {"x-team": "b"}}}, topic_permissions=opened)
+    assert "is caught" in project.apply(*MOVE, *allow("revokes-access")).text
+    assert project.bodies("q") == [b"m"]
+
+
+def test_a_topic_permission_that_refuses_a_binding_is_known_beforehand(project):
+    def queue(key, **more):
+        return {"q": {"bindings": [{"exchange": "amq.topic", "routing_key": key}], **more}}
+
+    project.write(queues=queue("theirs")).apply()
+    login = project.login("administrator")
+    own = {"exchange": "amq.topic", "write": "", "read": r"^{vhost}\.{username}$"}
+    project.broker.put("topic-permissions", project.vhost, login, body=own)
+
+    project.write(queues=queue("theirs", arguments={"x-team": "a"}))
+    assert 'lacks read on "theirs"' in project.refused(*MOVE)
+    project.write(queues=queue("other"))
+    assert 'lacks read on "other"' in project.refused()
+    project.write(queues=queue(f"{project.vhost}.{login}")).apply()
+
+
 @pytest.mark.long
 def test_the_old_queue_of_a_rename_stays_until_its_deletion_is_allowed(project):
     project.write(queues={"old": {}}).apply()
