@@ -41,6 +41,7 @@ def scaled_objects(
                     "scaleTargetRef": {"name": deployments.get(queue.name, name)},
                     "minReplicaCount": rule.wanted(0),
                     "maxReplicaCount": rule.max,
+                    **_scaling_down(rule),
                     "triggers": [_trigger(queue, rule, authentication)],
                 },
             }
@@ -50,6 +51,15 @@ def scaled_objects(
 
 def _slug(queue: Key) -> str:
     return re.sub(r"[^a-z0-9]+", "-", f"{queue.vhost}-{queue.name}".lower()).strip("-")
+
+
+def _scaling_down(rule: Workers) -> dict[str, Any]:
+    """Kubernetes's autoscaler stops any pod, busy or not. KEDA itself stops all, once the queue stays empty.
+
+    KEDA does that only for a minimum of zero. With another, nothing else would ever stop a worker.
+    """
+    behavior = {"scaleDown": {"selectPolicy": "Disabled"}}
+    return {} if rule.wanted(0) else {"advanced": {"horizontalPodAutoscalerConfig": {"behavior": behavior}}}
 
 
 def _trigger(queue: Key, rule: Workers, authentication: str | None) -> dict[str, Any]:

@@ -183,6 +183,13 @@ def test_keda_counts_unacknowledged_messages_over_http(offline):
     assert result.err == ""
 
 
+def test_keda_stops_workers_only_for_an_empty_queue_where_it_can(offline):
+    offline.write_text("queues: {rare: {workers: {max: 5}}, busy: {workers: {min: 1, max: 5}}}")
+    specs = (found["spec"] for found in yaml.safe_load_all(offline.cli("generate keda").out))
+    never_down = {"horizontalPodAutoscalerConfig": {"behavior": {"scaleDown": {"selectPolicy": "Disabled"}}}}
+    assert {spec["minReplicaCount"]: spec.get("advanced") for spec in specs} == {0: never_down, 1: None}
+
+
 def test_any_queue_gets_a_name_that_kubernetes_takes(offline):
     queues = ["a.b", "a_b", "A-B", "é", "x" * 200, "x" * 201, "1e3", "y"]
     offline.write_text(
