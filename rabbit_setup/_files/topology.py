@@ -110,6 +110,7 @@ def _read(
     problems += faults
     is_whole &= not faults
     merged, new = _merge(documents, known, problems)
+    # With no error so far, each value has its type, though it is not validated yet.
     if on_vhosts and "connections" not in merged and not has_errors(problems):
         on_vhosts({(body or {}).get("name", label) for label, body in merged.get("vhosts", {}).items()})
     drop_empty_policies(merged, problems)

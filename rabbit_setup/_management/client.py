@@ -7,9 +7,9 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -42,26 +42,38 @@ Result = TypeVar("Result")
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], width: int = PARALLEL_READS
 ) -> list[Result]:
-    """The results in order. The first failure is raised, and what has not started is dropped."""
-    pool = ThreadPoolExecutor(width)
+    """The results in order. The first failure is raised, and what has not started is dropped.
+
+    A ThreadPoolExecutor would not do: the program waits for its threads at exit, even under `in_background`.
+    """
+    jobs: list[tuple[Item, Future[Result]]] = [(item, Future()) for item in items]
+    waiting = iter(jobs)
+
+    def take_jobs() -> None:
+        for item, future in waiting:
+            _settle(future, partial(work, item))
+
     try:
-        return list(pool.map(work, items))
+        for _ in jobs[:width]:
+            in_background(take_jobs)
+        return [future.result() for _, future in jobs]
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for _, future in jobs if not future.cancel()])
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:
-    """For a reading that may turn out needless. If nobody waits for it, the program ends without it."""
+    """If nobody waits for the result, the program ends without it."""
     future: Future[Result] = Future()
+    threading.Thread(target=_settle, args=(future, work), daemon=True).start()
+    return future
 
-    def run() -> None:
+
+def _settle(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
         try:
             future.set_result(work())
-        except Exception as error:
+        except BaseException as error:
             future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _tls_context(target: Target) -> ssl.SSLContext:

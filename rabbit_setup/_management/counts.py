@@ -103,7 +103,9 @@ class VhostQueues:
         except BrokerError as error:
             return {}, str(error).rstrip(".")
         holding = [self._vhost.sibling("queue", name) for name in names if name.startswith(MOVE_PREFIX)]
-        silent = {key.name for key in self._session.leaderless(holding)}
+        # What only watches must answer in time, so it waits for no election.
+        leaderless = self._session.leaderless if self._purpose == "change" else self._session.leaderless_now
+        silent = {key.name for key in leaderless(holding)}
         asked = [name for name in names if name not in silent]
         answers: dict[str, tuple[int, int]] = {}
         passed_over = DeniedError if self._purpose == "change" else BrokerError

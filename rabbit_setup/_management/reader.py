@@ -41,6 +41,7 @@ _FEW_VHOSTS = 4
 
 def read_cluster(client: ApiClient) -> Cluster:
     """The first contact. Once it has passed, a 404 means "absent" and not "wrong address"."""
+    client.target.current_token()  # if its command fails here, no other thread starts it again
     whoami = in_background(lambda: client.get("whoami", query="disable_stats=true"))
     try:
         overview, login = client.get("overview", query="disable_stats=true"), whoami.result()

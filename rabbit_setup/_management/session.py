@@ -65,7 +65,7 @@ class Session:
         """A session that shares this one's client, and asks the broker afresh."""
         session = copy(self)
         session.connection, session._amqp, session._lists = connection, {}, {}
-        session._begun = {}
+        session._begun, session._leaderless_since = {}, {}
         vars(session).pop("cluster", None)
         return session
 
@@ -84,6 +84,8 @@ class Session:
 
     def begin(self, read: Reading[object], vhosts: Collection[str]) -> None:
         """Start the run's first reading now, so that the broker works while we do."""
+        if self.client.target.token_command:
+            return  # it may ask the user to log in, and would outlive a run that ends before the reading
         if (which := (read, frozenset(vhosts))) not in self._begun:
             self._begun[which] = in_background(lambda: read(self, which[1]))
 
@@ -125,20 +127,22 @@ class Session:
             return self._lists[which][1]
 
     def leaderless(self, queues: Collection[Key]) -> list[Key]:
-        """Those that are listed like any other but take no message. Older brokers do not say.
+        """Those that stay without a leader.
 
         After a restart or the loss of a node, an election is under way. So it is given time, once a run.
         """
         since = self._leaderless_since
         while True:
-            found, now = self._leaderless_now(queues), self.clock.now()
-            earlier = {key: since.pop(key, now) for key in queues}
-            since |= {key: earlier[key] for key in found}
-            if all(now - earlier[key] >= _ELECTION_SECONDS for key in found):
+            found, now = self.leaderless_now(queues), self.clock.now()
+            for key in set(queues).difference(found):
+                since.pop(key, None)
+            waited = [now - since.setdefault(key, now) for key in found]
+            if all(seconds >= _ELECTION_SECONDS for seconds in waited):
                 return found
             self.clock.wait(0.5, "for a quorum queue to elect a leader")
 
-    def _leaderless_now(self, queues: Collection[Key]) -> list[Key]:
+    def leaderless_now(self, queues: Collection[Key]) -> list[Key]:
+        """Those that are listed like any other but take no message. Older brokers do not say."""
         vhosts = {key.vhost for key in queues}
         if self.cluster.version < Since.LEADER_HEALTH_CHECK or not vhosts:
             return []

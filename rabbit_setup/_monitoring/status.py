@@ -29,7 +29,7 @@ def clients_by_vhost(sessions: Mapping[str, Session], vhosts: Iterable[Key]) -> 
 
 
 def live_vhosts(session: Session, only: str | None) -> list[Key]:
-    """For a run with no files."""
+    """Those that the broker lists for this login."""
     session.cluster  # noqa: B018 - the first contact explains a wrong address or login
     names = [name for name in list_vhosts(session.client) if only in (None, name)]
     if only is not None and not names:

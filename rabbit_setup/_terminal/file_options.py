@@ -62,16 +62,12 @@ class FileOptions(ABC):
         is_narrowed = self.connection or self.vhost
         return self.usable(self.read(allowance, None if is_narrowed else on_vhosts))
 
-    @property
-    def are_at_hand(self) -> bool:
+    def load_if_any(self) -> "Declared | None":
+        """For the commands that work without files: whoever is on call may not have them at hand."""
         from rabbit_setup._files.files import DEFAULT_PATHS
 
         are_named = self.paths or self.overlay or self.connection
-        return bool(are_named) or any(Path(path).exists() for path in DEFAULT_PATHS)
-
-    def load_if_any(self) -> "Declared | None":
-        """For the commands that work without files: whoever is on call may not have them at hand."""
-        return self.load() if self.are_at_hand else None
+        return self.load() if are_named or any(Path(path).exists() for path in DEFAULT_PATHS) else None
 
     def usable(self, declared: "Declared") -> "Declared":
         """The topology, narrowed. With a fault in the files, it reports every finding and exits."""

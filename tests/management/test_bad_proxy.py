@@ -8,7 +8,10 @@ import time
 
 import pytest
 
+import rabbit_setup
+from rabbit_setup._generated.holding import Holding
 from rabbit_setup._management import client, session
+from rabbit_setup._model.resource import Key
 from tests.support.plans import InstantClock
 from tests.support.proxy import Proxy
 
@@ -83,9 +86,9 @@ def test_a_write_that_never_arrives_is_no_success(project, fault):
     assert "Failed: 1\n  binding/" in result.err
 
 
-def without_leader(project, times):
-    """A proxy that says so many times that q has no leader."""
-    failed = json.dumps({"status": "failed", "queues": [{"name": "q", "virtual_host": project.vhost}]})
+def without_leader(project, times, queue="q"):
+    """A proxy that says so many times that the queue has no leader."""
+    failed = json.dumps({"status": "failed", "queues": [{"name": queue, "virtual_host": project.vhost}]})
     asked = itertools.count()
 
     def answer(request):
@@ -102,6 +105,32 @@ def test_an_election_is_not_taken_for_a_lost_queue(project):
         project.url = proxy.url
 
         assert project.plan()["diagnostics"] == []
+
+
+def test_status_waits_for_no_election(project):
+    project.write(queues={"q": {}}).set_up()
+    inbox = Holding(Key("default", "queue", project.vhost, "q")).inbox.name
+    project.broker.put("queues", project.vhost, inbox, body={"durable": True})
+
+    with without_leader(project, math.inf, inbox) as proxy:
+        project.url = proxy.url
+        result = project.run("status")
+
+    assert (result.code, sum("elected-leaders" in path for _, path in proxy.requests)) == (0, 1)
+
+
+def test_each_run_of_one_broker_object_gives_an_election_its_time(project, monkeypatch):
+    monkeypatch.setattr(session, "Clock", InstantClock)
+    project.write(queues={"q": {"type": "quorum"}}).set_up()
+    topology, checks = rabbit_setup.load(project.path), []
+
+    with without_leader(project, math.inf) as proxy, rabbit_setup.Broker(proxy.url) as api:
+        for _ in range(2):
+            proxy.requests.clear()
+            api.plan(topology)
+            checks.append(sum("elected-leaders" in path for _, path in proxy.requests))
+
+    assert checks[0] == checks[1] > 1
 
 
 def test_a_new_quorum_queue_that_has_no_leader_is_no_success(project, monkeypatch):

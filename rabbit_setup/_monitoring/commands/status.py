@@ -49,8 +49,10 @@ def command(
     if not (pause := seconds(interval, "--interval")):
         raise UsageError("--interval must be above zero.")
     with ExitStack() as stack:
-        if clients and not files.are_at_hand:
-            declared, sessions = None, stack.enter_context(broker.sessions())
+        # A watch begins nothing: while one connection is down, the reading of another would grow stale.
+        if watch or clients:
+            declared = files.load_if_any() if clients else files.load()
+            sessions = stack.enter_context(broker.sessions(declared.connections if declared else None))
         else:
             declared, sessions = stack.enter_context(broker.with_files(files, list_queues))
         read = partial(_read, sessions, declared, files.vhost, clients)
