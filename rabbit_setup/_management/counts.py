@@ -28,6 +28,7 @@ _STATISTICS = (
     "columns=name,type,state,arguments,effective_policy_definition,message_stats,"
     "messages,messages_ready,messages_unacknowledged,messages_dlx,messages_delayed,consumers,message_bytes"
 )
+_WORK_DONE = ",reductions_details.samples&data_rates_age=5&data_rates_incr=5"
 _TOTALS = "disable_stats=true&enable_queue_totals=true&columns=name,messages,messages_unacknowledged"
 
 Purpose = Literal["change", "alert", "display"]
@@ -41,11 +42,20 @@ class VhostQueues:
         self._session = session
         self._vhost = Key(session.connection, "vhost", vhost, vhost)
         self._purpose = purpose
-        self._rows = self._list(_STATISTICS)
+        self._rows = self._list(_STATISTICS + (_WORK_DONE if purpose == "display" else ""))
 
     @property
     def names(self) -> Collection[str]:
         return self._rows.keys()
+
+    def is_too_new_for_rates(self, name: str) -> bool:
+        """For a display. The broker gives a rate of 0 until it has two samples.
+
+        The work that a queue's process has done reads 0 for the time before it began. A stream reports none.
+        """
+        row = self._rows.get(name, {})
+        samples = [entry["sample"] for entry in (row.get("reductions_details") or {}).get("samples", ())]
+        return 0 in samples if samples else row.get("type") == QUORUM
 
     def count(self, names: Collection[str], *, over_amqp: bool = True) -> dict[str, Counts]:
         """A queue that is being replaced counts together with its holding queues."""

@@ -104,14 +104,14 @@ def read_status(sessions: Mapping[str, Session], declared: Declared) -> list[Vho
     return [replace(v, links=[link for link in links if link.key.vhost_key == v.key]) for v in vhosts]
 
 
-def _without_zero_rates(counts: Counts, protocols: Sequence[str]) -> Counts:
+def _without_zero_rates(counts: Counts, why: str) -> Counts:
     if not counts.has_counters:
         return counts
     return replace(
         counts,
         publish_rate=counts.publish_rate or None,
         deliver_rate=counts.deliver_rate or None,
-        why_unknown=f"the broker does not count {listed(protocols)}",
+        why_unknown=why,
     )
 
 
@@ -129,7 +129,10 @@ def _read_vhost(
     in_chains = [name for names in chains.values() for name in names]
     counts = listing.count([*(key.name for key in queues), *generated, *named, *in_chains, UNROUTABLE])
     if protocols := uncounted_protocols(session, vhost.name):
-        counts = {name: _without_zero_rates(own, protocols) for name, own in counts.items()}
+        why = f"the broker does not count {listed(protocols)}"
+        counts = {name: _without_zero_rates(own, why) for name, own in counts.items()}
+    for name in filter(listing.is_too_new_for_rates, counts):
+        counts[name] = _without_zero_rates(counts[name], "it is too new to have rates")
     renames = unfinished_renames(session, vhost, listing)
     session.close_amqp(vhost.name)
 

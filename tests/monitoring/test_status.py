@@ -73,3 +73,19 @@ def test_watch_prints_a_line_at_a_time_until_interrupted(broker, make_project):
 def default_interrupt():
     """A test run in the background inherits an ignored SIGINT."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_a_new_queue_has_no_rate_of_zero_unless_it_is_idle(each_broker, make_project):
+    project = make_project(
+        each_broker, "queues: {classic: {type: classic}, quorum: {type: quorum}, idle: {}}"
+    )
+    with each_broker.channel(project.vhost) as channel:
+
+        def has_rates():
+            for name in ("classic", "quorum"):
+                channel.basic_publish("", name, b"")
+            rates = {name: row["publish_rate"] for name, row in rows(project).items()}
+            assert 0 not in (rates["classic"], rates["quorum"])
+            return rates["classic"] and rates["quorum"] and rates["idle"] == 0
+
+        eventually(has_rates, interval=0.5)
