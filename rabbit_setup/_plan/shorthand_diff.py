@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from rabbit_setup._generated.roles import Role
 from rabbit_setup._generated.shorthand_finder import find_folds
+from rabbit_setup._model.names import UNROUTABLE_POLICY
 from rabbit_setup._model.plan import Field
 from rabbit_setup._model.resource import Key, Resources
 from rabbit_setup._model.version import NEWEST
@@ -24,15 +26,25 @@ def shorthand_changes(transition: Transition) -> dict[Key, tuple[Field, ...]]:
     )
     # These keep a shorthand, so one that cannot be read must not pass for one that goes.
     keeping = {step.part_of for step in transition.steps if step.shorthand}
+    at_work = _at_work(transition)
     changes = {}
     for host in hosts:
         was, now = old.get(host, {}), new.get(host, {})
+        if not was and host in at_work:
+            continue  # it is there, though damaged, so it must not pass for a new one
         if now or (host.kind != "permission" and host not in keeping):
             words = [word for word in {**was, **now} if was.get(word) != now.get(word)]
             # A permission's patterns also change with the queues that it names.
             words = words or list(now if host.kind == "permission" else ())
             changes[host] = tuple(Field((word,), was.get(word), now.get(word)) for word in words)
     return {host: fields for host, fields in changes.items() if fields}
+
+
+def _at_work(transition: Transition) -> set[Key]:
+    """The hosts whose generated objects take messages before the change."""
+    policies = (key for key in transition.snapshot.resources if key.kind == "policy")
+    vhosts = {key.vhost_key for key in policies if key.name == UNROUTABLE_POLICY}
+    return vhosts | {part.owner for part in transition.parts.values() if part.role is Role.ROUTE}
 
 
 def _shorthands(resources: Resources, hosts: Collection[Key]) -> dict[Key, Mapping[str, Any]]:

@@ -110,8 +110,9 @@ def _shorthands(entry: PlanEntry, folded: list[PlannedStep]) -> Iterator[StyledL
     remark = "its patterns follow what it names" if entry.only_follows else "; ".join(parts)
     lines = list(map(shorthand_text, entry.shorthands))
     if folded and not lines:
-        text = next((step.shorthand for step in folded if step.shorthand), "generated objects")
-        lines = [("~" if created and deleted else "+" if created else "-", text)]
+        kept = next((step.shorthand for step in folded if step.shorthand), "")
+        is_change = (created and deleted) or (kept and entry.action != "create")
+        lines = [("~" if is_change else "+" if created else "-", kept or "generated objects")]
     for number, (mark, text) in enumerate(lines, 1):
         tail = f"  # {remark}" if remark and number == len(lines) else ""
         yield StyledLine(f"{_FIELD}{mark} {text}{tail}", _STYLES[mark])
