@@ -135,15 +135,19 @@ def ways_to_drop(origins: Mapping[Key, Origin], router: Router) -> Iterator[Reso
     for end, exchanges in sharers.items():
         sinks = [ChainNames(exchange.name).unroutable for exchange in exchanges]
         found = router.find(end)
-        yield _alternate_policy(end, sinks[0], found and router.policies.winner(found), origins[exchanges[0]])
+        yield alternate_policy(end, sinks[0], found and router.policies.winner(found), origins[exchanges[0]])
         # Every sink is ready to take over, for the messages that still wait when the first chain is removed.
         for sink, exchange in product(sinks, exchanges):
-            names = ChainNames(exchange.name)
-            due = {"x-last-death-queue": names.due}
-            yield _when(sink, exchange.sibling("queue", names.unroutable), due, origins[exchange])
+            yield drop_binding(sink, exchange, origins[exchange])
 
 
-def _alternate_policy(exchange: Key, alternate: str, displaced: Resource | None, origin: Origin) -> Resource:
+def drop_binding(sink: str, exchange: Key, origin: Origin) -> Resource:
+    """Makes the sink of any chain take the due messages of this exchange."""
+    names = ChainNames(exchange.name)
+    return _when(sink, exchange.sibling("queue", names.unroutable), {"x-last-death-queue": names.due}, origin)
+
+
+def alternate_policy(exchange: Key, alternate: str, displaced: Resource | None, origin: Origin) -> Resource:
     """It outranks only the declared policy that it copies, so that it takes nothing from an exchange."""
     attributes = {
         "pattern": exactly([exchange.name]),
@@ -217,9 +221,22 @@ def retired_parts(resources: Resources) -> set[Key]:
     """What no new message can enter: the steps above the longest delay, or a whole chain that has none."""
     parts, router = recognise(resources), Router(resources, NEWEST)
     longest = {owner: longest_delay(owner, router) for owner in {part.owner for part in parts.values()}}
+    ends = {owner: _covered_ends(router, owner) if longest[owner] else set() for owner in longest}
+
+    def is_retired(key: Key, owner: Key) -> bool:
+        start = source_of(resources[key]) if key.kind == "binding" else key
+        lender = parts[start].owner
+        # A sink stays bound when the dead end that called for it is gone.
+        if key.kind == "binding" and start.name == ChainNames(lender.name).unroutable:
+            return ends[owner].isdisjoint(ends[lender])
+        return not longest[owner] or step_of(start) > longest[owner]
+
+    return {key for key, part in parts.items() if is_retired(key, part.owner)}
+
+
+def _covered_ends(router: Router, exchange: Key) -> set[Key]:
+    """The dead ends that have a generated policy."""
+    onward = onward_exchanges(router, exchange)
     return {
-        key
-        for key, (owner, _) in parts.items()
-        if not longest[owner]
-        or step_of(source_of(resources[key]) if key.kind == "binding" else key) > longest[owner]
+        end for end in onward if end.sibling("policy", DELAY_POLICY_PREFIX + end.name) in router.resources
     }

@@ -44,7 +44,7 @@ def plan_against(old: Declared, new: Declared) -> Changeset:
             by_name = {hazard.name: hazard for hazard in (*remarks[step.key].hazards, *step.hazards)}
             remarks[step.key].hazards = list(by_name.values())
     queues = [queue.key for queue in old.of_kind("queue") if not queue.generated_by]
-    everything = Undeclared(deletions, cleanup=pruned.cleanup, owned_queues=queues)
+    everything = Undeclared(deletions, cleanup=pruned.cleanup, owned_queues=queues, draining=pruned.draining)
     plan = plan_cluster(_Review(old, new, everything, remarks), snapshot, Facts())
     changeset = changeset_of(
         [plan], several_connections=old.has_several_connections or new.has_several_connections
@@ -86,7 +86,8 @@ class _Review(Intent):
 
     def compare(self, snapshot: Snapshot) -> Comparison:
         renames, deletions = pending_renames(self.new, snapshot), self.undeclared.deletions
-        steps = [*changes_with_renames(self.new.resources, renames, snapshot), *with_riders(deletions)]
+        changes = changes_with_renames(self.new.resources, renames, snapshot)
+        steps = [*changes, *self.undeclared.draining, *with_riders(deletions)]
         note_mass_deletion(deletions, self.undeclared.owned_queues, self.remarks)
         return Comparison(steps, self.remarks, self.new, cleanup=self.undeclared.cleanup, renames=renames)
 

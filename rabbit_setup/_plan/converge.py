@@ -74,6 +74,7 @@ class Converge(Intent):
                 for key, marker in markers.items()
                 if key in resumed
             ),
+            *undeclared.draining,
             *with_riders(undeclared.deletions),
         ]
         unset = {

@@ -10,6 +10,7 @@ from rabbit_setup._generated.parts import role_of
 from rabbit_setup._generated.roles import Role
 from rabbit_setup._kinds import KINDS
 from rabbit_setup._kinds.binding import destination_of, slot_of, source_of
+from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Key, Resource, canonical
 from rabbit_setup._model.snapshot import Snapshot
@@ -79,6 +80,11 @@ def _turn(step: Step) -> tuple[bool, int]:
     return (True, priority) if step.action == "delete" else (False, -priority)
 
 
+def _changes_sink(policy: Step) -> bool:
+    """Due messages can go to another chain's sink only once that is bound."""
+    return policy.action == "update" and any(field.path[-1] == ALTERNATE for field in policy.fields)
+
+
 def stages(transition: Transition) -> list[Stage[Step]]:
     steps = transition.steps
     generated = [step for step in steps if step.key.kind == "binding" and step.part_of and not step.goes_with]
@@ -127,6 +133,8 @@ def _phase(step: Step, steps: Sequence[Step], snapshot: Snapshot) -> Phase:
     is_new_policy = (kind, step.action) == ("policy", "create")
     if is_new_policy and owner and owner.kind == "queue" and owner in snapshot.resources:
         return Phase.DEAD_LETTER_POLICIES
+    if kind == "policy" and owner and owner.kind == "exchange" and _changes_sink(step):
+        return Phase.LADDER_ROUTES
     if kind == "queue" and step.action == "replace":
         return Phase.REPLACE_QUEUES
     return Phase.FINISH if kind == "parameter" else Phase.BUILD

@@ -17,7 +17,8 @@ from rabbit_setup._model.plan import MASS_DELETE, Hazard, Step
 from rabbit_setup._model.resource import Key, Resource, Resources
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.topology import EVERY_SECTION, Declared, Scope
-from rabbit_setup._plan.diff import deletion
+from rabbit_setup._plan.diff import compare, deletion
+from rabbit_setup._plan.draining import borrowed_sinks, ways_to_drain
 from rabbit_setup._plan.intent import Remarks
 from rabbit_setup._plan.renames import with_marked_renames
 
@@ -32,6 +33,8 @@ class Undeclared:
     cleanup: list[Resource] = field(default_factory=list)
     owned_queues: list[Key] = field(default_factory=list)
     """The live work queues that the files own, declared or not."""
+    draining: list[Step] = field(default_factory=list)
+    """What the last messages of undeclared chains need."""
 
 
 def belongs_to_login(key: Key, login: str) -> bool:
@@ -77,7 +80,21 @@ def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> U
             result.deletions.append(deletion(resource, owners.get(key)))
         else:
             result.unmanaged.append(key)
+    _let_chains_drain(declared, snapshot, owners, result)
     return result
+
+
+def _let_chains_drain(
+    declared: Declared, snapshot: Snapshot, owners: Mapping[Key, Key], result: Undeclared
+) -> None:
+    ways = ways_to_drain(declared.resources, snapshot, {step.key for step in result.deletions})
+    result.draining = compare(ways, snapshot.resources)
+    result.deletions = [step for step in result.deletions if step.key not in ways]
+    # A chain outlasts those that it drops for, however empty it is.
+    needed = {
+        owners[sink] for sink in borrowed_sinks(ways.values()) & owners.keys() - declared.resources.keys()
+    }
+    result.cleanup = [part for part in result.cleanup if owners.get(part.key) not in needed]
 
 
 def _in_reach(

@@ -251,3 +251,43 @@ def test_a_killed_broker_loses_no_delayed_message(own_broker, tmp_path, vhost):
         own_broker.kill()
         own_broker.start()
         assert min(late for late, _, _ in arrivals(project, 300)) >= 0
+
+
+def sharing(later, other):
+    """Two exchanges with one dead end."""
+    more = f"max_delay: {other}, " if other else ""
+    exchanges = f"  other: {{type: topic, {more}alternate_exchange: rest}}\n  rest: {{type: direct}}\nqueues:"
+    return topology(later, "alternate_exchange: rest").replace("queues:", exchanges)
+
+
+def test_waiting_messages_outlive_a_move_of_the_limit_to_another_exchange(project):
+    project.write_text(sharing("15s", None)).apply()
+    send(project, [10] * 40, "nowhere")
+    send(project, [11])
+    project.write_text(sharing(None, "1s")).apply(*allow("interrupts-publishers"))
+    exported = project.cli("export --vhost", project.vhost).tree["vhosts"][project.vhost]
+    assert (exported["exchanges"]["other"]["max_delay"], list(exported["queues"])) == ("1s", ["mail"])
+    assert arrivals(project, 1, timeout=20)[0][0] >= 0
+    project.apply_until_clean()
+    assert not [name for name in project.names("queues") if name.startswith("later.delay")]
+
+
+def test_an_export_folds_a_chain_whose_exchange_is_no_longer_a_dead_end(project):
+    fanout = {"later": {"type": "fanout", "max_delay": "1s"}}
+    project.write(exchanges=fanout).apply()
+    project.write(exchanges=fanout, queues={"mail": {"bindings": [{"exchange": "later"}]}}).apply()
+    assert project.cli("export --vhost", project.vhost).tree["vhosts"][project.vhost]["exchanges"] == fanout
+
+
+def test_an_empty_chain_stays_while_it_drops_for_one_that_is_not(project):
+    project.write_text(sharing("1s", "1h")).apply()
+    with project.broker.channel(project.vhost) as channel:
+        publish_delayed(channel, "other", "nowhere", b"", 3000)
+    project.write_text(sharing(None, None)).apply(*allow("interrupts-publishers"))
+    project.apply()
+    assert len(project.names("policies")) == 1
+    assert "later.delay.unroutable" in project.names("exchanges")
+    with project.broker.channel(project.vhost) as channel:
+        channel.queue_purge("other.delay.2048s")
+    project.apply_until_clean()
+    assert (project.names("queues"), project.names("policies")) == ({"mail"}, set())
