@@ -45,6 +45,12 @@ def is_caught(step: Step, applications: Applications) -> bool:
     return applications.why_no_catch.get(step.key.vhost, "") is None
 
 
+def may_have_workers(step: Step, transition: Transition) -> bool:
+    """It is no part of a retry ladder, and no queue to wait in."""
+    before = transition.before
+    return not (step.part_of or (step.key in before.resources and is_wait_queue(before, step.key)))
+
+
 def _hurt_by_burst(router: Router, queue: Key) -> str | None:
     """A wait queue is refilled at once.
 
@@ -77,6 +83,7 @@ class Move:
         self._by_name = self.applications.by_name.get(step.key.vhost)
         marker = transition.snapshot.replacements.get(step.key)
         self._is_attended = bool(self.held.takers or (marker and marker.consumers))
+        self._is_uncounted = self._by_name is not None and not self._by_name.has_counters
         self._tightened = tightened(transition, self._source, step.key)
         queue_type = type_of(transition.after.resources[step.key])
         self._drops = [
@@ -96,8 +103,10 @@ class Move:
         yield from self._of_limits()
         if not step.renames:
             yield from self._of_consumers()
-            yield from self._of_publishers() if must_delete_first(step) else ()
-            yield from self._of_dead_letters() if must_delete_first(step) else ()
+        if not step.renames and must_delete_first(step):
+            yield from self._of_publishers()
+            yield from self._of_transactions()
+            yield from self._of_dead_letters()
 
     def notes(self) -> Iterator[str]:
         step, drops = self.step, self._drops[0]
@@ -115,7 +124,11 @@ class Move:
                 "What is published to it by name meanwhile is caught. For that, "
                 "the vhost is traced for a moment."
             )
-        if must_delete_first(step) and not self._routes_early() and (clients := self._transactional()):
+        if (
+            must_delete_first(step)
+            and not self._why_commits_are_lost()
+            and (clients := self._transactional())
+        ):
             yield f"The broker may close the connection of a publisher in a transaction: {clients}."
 
     def _threats(self, when: int) -> list[str]:
@@ -124,13 +137,20 @@ class Move:
         messages = (
             0 if held.is_proved_empty else None if held.exactly_ready is None else max(held.exactly_ready, 1)
         )
-        is_uncounted = self._by_name is not None and not self._by_name.has_counters
-        is_receiving = bool(held.publish_rate) or (
-            is_uncounted and bool(self.transition.before.bindings_to(self._source))
+        may_be_polled = self._may_be_polled()
+        is_receiving = bool(held.publish_rate or may_be_polled) or (
+            self._is_uncounted and bool(self.transition.before.bindings_to(self._source))
         )
         # With nobody to make room, even the limit that it has may be too little for what collects meanwhile.
         our_doing = [*tighter, *(limits.LENGTH_LIMITS if is_receiving else ())]
+        our_doing += self._drops[when].by_time if may_be_polled else ()
         return self._drops[when].threats(our_doing, messages, None, is_receiving=is_receiving)
+
+    def _may_be_polled(self) -> bool:
+        """The swap may end a worker that nothing shows, and nothing would show whether it comes back."""
+        step, clients = self.step, self.applications.in_vhost(self.step.key)
+        is_unseen = self._is_uncounted and not self._is_attended and (clients.connected or clients.blind_spot)
+        return bool(is_unseen) and not step.renames and may_have_workers(step, self.transition)
 
     def _of_limits(self) -> Iterator[Hazard]:
         meanwhile, at_last = self._threats(0), self._threats(1)
@@ -155,9 +175,9 @@ class Move:
             )
             receives = "still receives" if self.held.publish_rate else "may still receive"
             state = receives if self.held.is_proved_empty else self.held.in_words()
-            yield Hazard(
-                LOSES_MESSAGES, f"{which} {listed(keys)}{whose} may discard what it holds: it {state}"
-            )
+            reason = f"{which} {listed(keys)}{whose} may discard what it holds: it {state}"
+            unseen = "; a worker may poll it, which this broker does not count, and may not come back"
+            yield Hazard(LOSES_MESSAGES, reason + (unseen if self._may_be_polled() else ""))
 
     def _of_consumers(self) -> Iterator[Hazard]:
         drops, by_name = self._drops[0], self._by_name
@@ -182,19 +202,13 @@ class Move:
             who = "a shovel or federation names it" if reach.by_name.is_used is False else reach.by_name.why
             reason = f"what is published to it by name while it is absent is lost ({who})"
             yield Hazard(LOSES_MESSAGES, f"{reason}, and cannot be caught, since {why_not}")
-        if self._routes_early() and (clients := self._transactional()):
-            reason = (
-                "RabbitMQ 3 loses what is published in a transaction that is open while the queue is swapped"
-            )
+
+    def _of_transactions(self) -> Iterator[Hazard]:
+        if not (reason := self._why_commits_are_lost()):
+            return
+        if clients := self._transactional():
             yield Hazard(LOSES_MESSAGES, f"{reason}; stop these, or have them use confirms: {clients}")
-        elif (
-            self._routes_early()
-            and self._by_name
-            and (why := self.applications.in_vhost(self.step.key).blind_spot)
-        ):
-            reason = (
-                "RabbitMQ 3 loses what is published in a transaction that is open while the queue is swapped"
-            )
+        elif self._by_name and (why := self.applications.in_vhost(self.step.key).blind_spot):
             yield Hazard(LOSES_MESSAGES, f"{reason}, and none can be ruled out: {why}")
 
     def _of_dead_letters(self) -> Iterator[Hazard]:
@@ -205,9 +219,19 @@ class Move:
         if found := next(filter(None, (_hurt_by_burst(side, self.step.key) for side in sides)), None):
             yield Hazard(LOSES_MESSAGES, f"its messages then fall due together, and {found} may discard some")
 
-    def _routes_early(self) -> bool:
+    def _why_commits_are_lost(self) -> str | None:
         """A message in a transaction is routed when it is published, and delivered when that is committed."""
-        return self.transition.version < Since.COMMIT_FAILS_FOR_A_DELETED_QUEUE
+        if self.transition.version < Since.COMMIT_FAILS_FOR_A_DELETED_QUEUE:
+            return (
+                "RabbitMQ 3 loses what is published in a transaction that is open while the queue is swapped"
+            )
+        old = self.step.before
+        if self._is_attended and old and old["arguments"].get("x-single-active-consumer"):
+            return (
+                "apply cannot go ahead of its single active consumer, "
+                "so a transaction that commits just before the swap may be lost"
+            )
+        return None
 
     def _transactional(self) -> str:
         clients = self.applications.in_vhost(self.step.key).transactional

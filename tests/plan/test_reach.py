@@ -106,6 +106,49 @@ def test_a_pruned_queue_with_consumers_may_receive_where_publishes_are_not_count
     assert (LOSES in hazards_of(plan.steps)) == loses
 
 
+APP = [Client("c", "u", "h", 1)]
+TTL = {"x-message-ttl": "1h"}
+
+
+def replacement_loses(arguments, counts, clients, by_name):
+    before, after = ({"queues": {"q": {"arguments": {**arguments, "x-team": team}}}} for team in "ab")
+    facts = Applications({"v": clients}, by_name={"v": by_name})
+    plan = live_plan(broker_like(files(before)), files(after), counts, applications=facts)
+    return LOSES in hazards_of(plan.steps)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "consumers", "connected", "has_counters", "loses"),
+    [
+        (TTL, 0, APP, False, True),
+        ({"x-expires": "1h"}, 0, APP, False, True),
+        ({"x-max-length": 5}, 0, APP, False, True),
+        (TTL, 0, APP, True, False),
+        (TTL, 0, [], False, False),
+        (TTL, 1, APP, False, False),
+        ({}, 0, APP, False, False),
+        ({**TTL, "x-dead-letter-exchange": "amq.fanout"}, 0, APP, False, False),
+    ],
+)
+def test_a_swap_may_end_a_poller_that_no_counter_shows(arguments, consumers, connected, has_counters, loses):
+    clients, by_name = VhostClients(connected), ByName(has_counters=has_counters)
+
+    assert replacement_loses(arguments, holding(0, consumers), clients, by_name) == loses
+
+
+@pytest.mark.parametrize(
+    ("has_one_active", "consumers", "transactional", "loses"),
+    [(True, 1, APP, True), (True, 0, APP, False), (True, 1, [], False), (False, 1, APP, False)],
+)
+def test_nothing_saves_a_late_commit_behind_a_single_active_consumer(
+    has_one_active, consumers, transactional, loses
+):
+    arguments = {"x-single-active-consumer": has_one_active}
+    clients = VhostClients(APP, transactional=transactional)
+
+    assert replacement_loses(arguments, holding(0, consumers), clients, ByName(False)) == loses
+
+
 def test_a_shovel_spares_the_queue_in_the_vhost_that_it_reads():
     shovel = {
         "src-uri": "amqp:///b",

@@ -13,6 +13,7 @@ from tests.support.ladders import (
     DispatchingConsumer,
     LiveConsumer,
     LivePublisher,
+    PollingConsumer,
     TransactionalPublisher,
     preload,
 )
@@ -92,6 +93,49 @@ def test_a_rename_waits_where_no_counter_would_show_a_worker_that_polls(uncounte
 
     project.apply(*allow("moves-messages", "loses-messages"))
     assert (project.bodies("b"), fed_by_x(project)) == (bodies, {"b"})
+
+
+def test_a_replacement_is_a_hazard_where_no_counter_would_show_a_worker_that_polls(
+    uncounted, vhost, tmp_path
+):
+    project, ttl = Project(tmp_path, uncounted, vhost), {"x-message-ttl": 600_000}
+    write(project, arguments=ttl).apply()
+
+    with PollingConsumer(project, "q"):
+        eventually(lambda: uncounted.get("vhosts", vhost, "connections"))
+        text = write(project, arguments={**ttl, "x-team": "a"}).refused(*MOVE)
+
+    assert ("--allow loses-messages" in text, "a worker may poll it" in text) == (True, True), text
+
+
+def test_a_queue_stays_if_a_dead_letter_falls_due_after_the_plan(project):
+    wait = {
+        "arguments": {"x-message-ttl": "1h", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q"}
+    }
+    project.write(queues={"q": {"type": "classic"}, "wait": wait}).apply()
+
+    def feed(request):
+        if request.command == "PUT" and request.path.endswith(".backlog"):
+            project.publish("", "wait", [b"m"])
+
+    with Proxy(project.broker.node.http_port, feed) as proxy:
+        project.url = proxy.url
+        result = project.write(queues={"q": {"type": "quorum"}, "wait": wait}).run("apply", "--yes", *MOVE)
+
+    assert '"wait" dead-letters to "q" by name' in result.err, result.text
+    assert project.queue("q")["type"] == "classic"
+
+
+def test_the_bindings_stay_until_a_small_backlog_has_shown_that_copies_are_handled(project):
+    limit = {"x-max-length": 100}
+    write(project, "b", arguments=limit, bindings=[]).apply()
+    write(project, "a").apply()
+    bodies = preload(project, "x", "k", 3)
+
+    with DispatchingConsumer(project, "b"):
+        write(project, "b", renamed_from="a", arguments=limit).run("apply", "--yes", *MOVE, "--wait", "1s")
+
+    assert (project.ready("b") > 0, project.bodies("a"), fed_by_x(project)) == (True, bodies, {"a"})
 
 
 @pytest.mark.long

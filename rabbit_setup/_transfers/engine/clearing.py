@@ -68,6 +68,11 @@ def must_await_other(facts: Facts) -> bool:
     return facts.awaits is not None
 
 
+def may_miss_a_dead_letter(facts: Facts, past: History) -> bool:
+    """The plan found the queues that send them idle, which they may have ceased to be."""
+    return bool(facts.fed_by) and (facts.are_dead_letters_due or past.has_seen_dead_letter)
+
+
 def catch_then_swap(permit: Permit, past: History) -> Do:
     return Do.CATCH if permit.can_catch and past.clearing.catching_since is None else Do.SWAP
 
@@ -99,7 +104,7 @@ def _why_not(facts: Facts, old: Target, goal: Goal, permit: Permit, past: Histor
         accept = f"To accept losing what comes while it is absent, add --allow {LOSES_MESSAGES}."
         if past.has_seen_by_name and not permit.can_catch:
             return f"Something publishes to {name} by name, and this run cannot catch that. {accept}"
-        if past.has_seen_dead_letter and facts.fed_by:
+        if may_miss_a_dead_letter(facts, past):
             return f"{facts.fed_by} dead-letters to {name} by name. {accept}"
     limit = max(permit.patience, _PROOF_SECONDS) if old.in_hand_age else permit.patience + _LISTENING_SECONDS
     # The other queue may need a proof of its own.

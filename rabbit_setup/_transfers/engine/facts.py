@@ -124,7 +124,7 @@ class Facts:
     old_consumers: int = 0
     """Those of the source."""
     may_be_polled: bool = False
-    """The source's broker keeps no counters, which alone would show a worker that polls it."""
+    """The old queue's broker keeps no counters, which alone would show a worker that polls it."""
     lent: int = 0
     """Originals that we hold, unacknowledged, although their copies are in the target."""
     tap: Tapped | None = None
@@ -136,6 +136,8 @@ class Facts:
     """What certainly still sends to the source."""
     reached_by: str | None = None
     """What may."""
+    are_dead_letters_due: bool = False
+    """A queue that dead-letters to the target by name holds messages, and this run does not pause it."""
 
     @property
     def waiting(self) -> int:

@@ -34,8 +34,12 @@ def threats(turn: Turn) -> list[str]:
 
 
 def may_leave_a_poller(turn: Turn) -> bool:
-    """A limit that never bit under a worker that polls the source would bite in the target."""
-    return turn.facts.may_be_polled
+    """A limit that never bit under a worker that polls the old queue would bite in the target.
+
+    For a replacement that goes forward, the plan has weighed that.
+    """
+    is_back_after_a_swap = bool(turn.goal.why_back) and turn.past.has_deleted
+    return turn.facts.may_be_polled and (is_back_after_a_swap or not turn.is_replacement)
 
 
 def _bytes_to_hold(turn: Turn, messages: int) -> int | None:
@@ -93,6 +97,11 @@ def may_have_originals(turn: Turn) -> bool:
     """For a target with consumers. Until then it is only lent messages."""
     is_proven = turn.serving.are_copies_handled or turn.facts.counters is None
     return may_have_bindings(turn) and (is_proven or not needs_trial(turn))
+
+
+def must_try_copies_first(turn: Turn) -> bool:
+    """Copies that consumers fail on block them, and the live messages behind those would be dropped."""
+    return bool(turn.facts.waiting) and not (may_have_originals(turn) or turn.permit.may_lose)
 
 
 def do_copies_fail(turn: Turn) -> bool:

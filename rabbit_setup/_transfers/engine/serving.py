@@ -48,7 +48,8 @@ def _with_consumers(turn: Turn) -> Action:
         return Do.DIVERT if turn.past.last is not Do.DIVERT else Wait(0.1, "for its consumers")
     if _is_stalled(turn):
         return _stalled(turn)
-    return hand_over(turn, room.next_portion(turn, is_trusted=is_trusted), may_bind=may_bind)
+    portion = room.next_portion(turn, is_trusted=is_trusted)
+    return hand_over(turn, portion, may_bind=may_bind and not safety.must_try_copies_first(turn))
 
 
 def _why_unsafe(turn: Turn) -> str | None:

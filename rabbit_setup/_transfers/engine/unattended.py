@@ -54,10 +54,11 @@ def fill(turn: Turn) -> Action:
         return Do.RECALL
     if threats := _forbidding(turn):
         reason = f"{name} has no consumer, and its {listed(threats)} could drop messages."
+        is_a_guess = safety.may_leave_a_poller(turn) and not facts.old_consumers
         if not turn.is_replacement:
-            is_a_guess = facts.may_be_polled and not facts.old_consumers
             hint = f" {_POLLS_UNSEEN} {handover.ACCEPT}" if is_a_guess else ""
             return End("paused", f"{reason} Start its consumers, and run this again.{hint}")
+        reason += f" {_POLLS_UNSEEN}" if is_a_guess else ""
         return handover.give_up(turn, f"{reason} {handover.ACCEPT}", is_worth_undoing=not turn.past.given)
     if (young := safety.seconds_until_durable(turn)) > 0 and (facts.waiting or facts.bindings_elsewhere):
         return Wait(young, "for the new queue to be safe on disk")

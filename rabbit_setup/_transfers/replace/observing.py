@@ -1,11 +1,12 @@
 """Look at a queue that is being replaced, and at its holding queues."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from rabbit_setup._amqp.channel import Channel
-from rabbit_setup._amqp.counts import sure_counts_on
-from rabbit_setup._amqp.errors import NoSuchObjectError
+from rabbit_setup._amqp.counts import sure_counts, sure_counts_on
+from rabbit_setup._amqp.errors import DeniedError, NoSuchObjectError
 from rabbit_setup._amqp.requests import QueueCounts
 from rabbit_setup._generated.ladder import is_step_exchange
 from rabbit_setup._kinds.queue import CLASSIC, QUEUE, is_quorum
@@ -83,6 +84,12 @@ class Observer:
                 if key != self._key:
                     raise
         return found
+
+    def holds_messages(self, queue: Key) -> bool:
+        """For another's queue, which may be gone, or exclusive and so closed to us."""
+        with suppress(DeniedError):
+            return sure_counts(self._session.amqp(queue.vhost), queue.name).ready > 0
+        return False
 
     def has_no_leader(self, queue: Resource) -> bool:
         """A new queue that the broker died over never gets one."""

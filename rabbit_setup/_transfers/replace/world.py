@@ -16,6 +16,7 @@ from rabbit_setup._model.plan import ALTERS_MESSAGES, AMQP_1_LOSSES, Step
 from rabbit_setup._model.resource import Key, Resource
 from rabbit_setup._model.snapshot import Marker
 from rabbit_setup._model.text import listed, printable, quoted
+from rabbit_setup._plan.moves import may_have_workers
 from rabbit_setup._transfers.engine.actions import Carried, Carry, Do, RefusalError
 from rabbit_setup._transfers.engine.facts import Facts, Goal, Permit, Target
 from rabbit_setup._transfers.replace.catching import Catch
@@ -37,6 +38,7 @@ class ReplaceWorld:
         self._key = key = step.key
         self._marker, self._context, self._session = marker, context, context.session
         self._can_catch = permit.can_catch
+        self._may_be_polled = not context.has_counters and may_have_workers(step, context.plan.transition)
         work_queue = step.part_of if step.part_of and step.part_of.kind == "queue" else key
         self._holding = HoldingQueues(key, context, resumes=resumes)
         self._seen = Observer(key, context, self._holding, resumes=resumes)
@@ -106,12 +108,14 @@ class ReplaceWorld:
             backlog=sum(self._waiting.values()) - arriving,
             arriving=arriving,
             bindings_elsewhere=len(seen.diverted),
+            may_be_polled=self._may_be_polled,
             lent=self._refiller.lent,
             tap=self._emptier.tapped(),
             is_tracing=self._catch.is_tracing,
             is_catching=self._catch.is_open,
             awaits=None if is_wanted else self._context.awaited_by(self._key),
             fed_by=listed(quoted(key.name) for key in feeders) or None,
+            are_dead_letters_due=not is_wanted and any(map(seen.holds_messages, feeders)),
         )
 
     def act(self, action: Do | Carry, goal: Goal) -> Carried | bool:

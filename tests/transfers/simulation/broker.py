@@ -207,7 +207,9 @@ class Broker:
         """By name, the queue that gets the firehose's copies."""
         self.marks = {}
         """What a run has written down, by queue."""
-        self.confirmed, self.handled, self.drops, self.log = set(), [], [], []
+        self.confirmed = {}
+        """When, by the number of the message."""
+        self.handled, self.drops, self.log = [], [], []
         self._events, self._order = [], itertools.count()
         if statistics == "late":
             self._tick()
@@ -286,8 +288,10 @@ class Broker:
         standing = [queue for queue in queues if not queue.is_deleted]
         if is_transaction and self.version >= 4 and standing != queues:
             return  # the commit fails
-        if all([queue.put(message.coming_as(message.way)) for queue in standing]):  # noqa: C419
-            self.confirmed.add(message.number)
+        are_taken = [queue.put(message.coming_as(message.way)) for queue in standing]
+        # A queue with no leader confirms nothing, and to delete it does not change that.
+        if all(are_taken) and not any(queue.has_no_leader for queue in queues):
+            self.confirmed[message.number] = self.now
             if not standing:
                 self.drop(message, "absent", "")
 

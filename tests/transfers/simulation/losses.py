@@ -15,7 +15,7 @@ class LossError(AssertionError):
 def check_losses(story):
     broker = story.broker
     present = {message.number for queue in broker.queues.values() for message in queue.messages}
-    missing = broker.confirmed - present - set(broker.handled)
+    missing = broker.confirmed.keys() - present - set(broker.handled)
     last_drops = {drop.message.number: drop for drop in broker.drops}
     assert missing <= last_drops.keys(), "The model has mislaid a message."
     if story.may_lose:
@@ -36,14 +36,17 @@ def _would_drop_anyway(story, drop):
 def _filled_later_by_a_hidden_publisher(story, drop):
     """After a success, a queue that never had a consumer reaches its new limit.
 
-    Nothing showed it receiving.
+    Nothing showed it receiving. A time limit may drop only what came once the bindings were on their way.
     """
     scenario = story.scenario
     is_hidden = scenario.pace == "rare" or (scenario.way, scenario.statistics) == ("transaction", "late")
     is_later = any(
         o == "done" and drop.time > end for o, (_, end) in zip(story.outcomes, story.spans, strict=True)
     )
-    return scenario.consumers == "none" and is_hidden and is_later and drop.cause.startswith("max-length")
+    came_at = story.broker.confirmed[drop.message.number]
+    came_later = any(what[-1] is Do.BIND and at <= came_at for at, what in story.broker.log)
+    is_by_limit = drop.cause.startswith("max-length") or (drop.cause == "message-ttl" and came_later)
+    return scenario.consumers == "none" and is_hidden and is_later and is_by_limit
 
 
 def _crashed_while_young(_, drop):

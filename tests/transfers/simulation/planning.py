@@ -25,9 +25,10 @@ def _files(shapes, renamed_from=None):
 
 
 @cache
-def _applications(way, has_counters, can_catch):
+def _applications(way, has_workers, has_counters, can_catch):
     is_by_name = way in ("name", "dead letter") if has_counters else None
-    clients = VhostClients(transactional=[Client("c", "app", "host", 1)] * (way == "transaction"))
+    app = [Client("c", "app", "host", 1)]
+    clients = VhostClients(app * bool(way or has_workers), transactional=app * (way == "transaction"))
     return Applications(
         {"v": clients},
         by_name={"v": ByName(is_by_name, has_counters=has_counters)},
@@ -50,6 +51,6 @@ def reports_loss(scenario, has_counters, standing, wanted, counts, markers):
         _files(wanted, old if old != new else None),
         counts,
         prune=False,
-        applications=_applications(way, has_counters, scenario.can_catch),
+        applications=_applications(way, scenario.consumers != "none", has_counters, scenario.can_catch),
     )
     return any(hazard.name == LOSES_MESSAGES for step in plan.steps for hazard in step.hazards)

@@ -76,7 +76,7 @@ class Story:
         room = scenario.backlog - len(queue.ready)
         for message in [self.publisher.message("exchange") for _ in range(room)]:
             if queue.put(message):
-                broker.confirmed.add(message.number)
+                broker.confirmed[message.number] = broker.now
 
     def _hire(self, *arguments, **more):
         self.workers.append(worker := Worker(self.broker, *arguments, **more))
@@ -132,7 +132,11 @@ class Story:
             self._hire(shape.name, "quick").start()
         broker.pass_time(11)
         if self.scenario.change != "replace" or not is_finished:
+            was_absent = shape.name not in broker.queues
             outcome = self._apply(shape)
+            if outcome == "stuck" and was_absent:
+                broker.pass_time(11)  # only now can its workers join
+                outcome = self._apply(shape)
             assert outcome in ("done", "rolled back"), f"The last run ended as {outcome}."
         for _ in range(200):
             if not any(queue.messages for queue in broker.queues.values()):

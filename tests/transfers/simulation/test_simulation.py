@@ -80,6 +80,23 @@ def test_copies_are_not_tried_on_our_own_tap():
     assert not any(isinstance(step, Carry) for step in steps[: steps.index(Do.UNTAP)])
 
 
+@pytest.mark.parametrize("seed", [30431, 30960, 34788, 41975, 47822, 69158])
+def test_rare_stories_end_well(seed):
+    assert simulate(seed).outcomes[-1] in ("done", "rolled back")
+
+
+@pytest.mark.parametrize("limit", ["ttl", "expiry", "length"])
+def test_going_back_gives_nothing_to_a_queue_whose_unseen_poller_may_have_ended(limit):
+    old, new = Shape("q", "classic", limit, 1), Shape("q", "classic", "nothing", 2)
+    scenario = Scenario(
+        "replace", old, new, new, 0, "polling", habit="never", statistics="absent", fault="refused queue"
+    )
+
+    story = simulate(1, scenario)
+
+    assert (story.outcomes[0], story.may_lose) == ("stuck", False)
+
+
 def always(value):
     return lambda *_, **__: value
 
@@ -92,11 +109,12 @@ _RULES = [
     ("clearing.last_routed_arrival", lambda diverted_at: diverted_at, 13),
     ("clearing.is_proved_clear", always(True), 1),
     ("clearing.must_await_other", always(False), 3488),
+    ("clearing.may_miss_a_dead_letter", always(False), 35714),
     ("clearing.catch_then_swap", always(Do.SWAP), 8),
     ("clearing.BY_NAME_SECONDS", 0, 15),
     ("decision.catch_then_swap", always(Do.SWAP), 1884),
     ("phases.last_idle", lambda now, old: now if old.in_hand == old.ready == 0 else None, 10),
-    ("phases.is_near_expiry", always(False), 1149),
+    ("phases.is_near_expiry", always(False), 1476),
     ("phases.may_overflow", always(False), 2256),
     ("safety.seconds_until_durable", always(0), 793),
     ("safety.threats", always([]), 17),
@@ -108,13 +126,16 @@ _RULES = [
     ("safety.may_have_bindings", always(True), 1099),
     ("safety.needs_trial", always(False), 10),
     ("safety.may_have_originals", always(True), 10),
+    ("safety.must_try_copies_first", always(False), 49708),
     ("trial.Trial.shows_failure", always(False), 10),
     ("safety.is_blind_to_failures", always(False), 3708),
     ("safety.seconds_in_flight", always(0), 18),
     ("room.within_length", lambda turn: turn.facts.waiting, 55),
     ("room.within_bytes", always(None), 139),
-    ("handover.has_caught_up", always(True), 1357),
-    ("Move._of_publishers", always(()), 5),
+    ("handover.has_caught_up", always(True), 5289),
+    ("Move._of_publishers", always(()), 361),
+    ("Move._of_transactions", always(()), 42739),
+    ("Move._may_be_polled", always(False), 31674),
     ("Move._of_dead_letters", always(()), 989),
 ]
 

@@ -139,6 +139,8 @@ class ReplaceWorld(_World):
         self.waiting = {source: len(broker.queues[source].ready) for source in sources}
         arriving = self.waiting.get(self.inbox, 0)
         is_watched = is_wanted and (goal.drops.is_possible or goal.is_polled) and self.run.has_counters
+        feeder = self.run.unordered_feeder(name)
+        dead_letters = broker.queues[feeder].ready if feeder in broker.queues else ()
         return Facts(
             broker.now,
             target=queue and self._target(queue, is_wanted),
@@ -146,12 +148,14 @@ class ReplaceWorld(_World):
             backlog=sum(self.waiting.values()) - arriving,
             arriving=arriving,
             bindings_elsewhere=len(broker.keys_of(self.inbox)),
+            may_be_polled=name == "q" and not self.run.has_counters,
             lent=sum(carrier.lent for carrier in self.back.values()),
             tap=self.tap and self._note_tapped(),
             is_tracing=name in broker.tracers,
             is_catching=name in broker.catches,
             awaits=None if is_wanted else self.run.awaited(name),
-            fed_by=self.run.unordered_feeder(name),
+            fed_by=feeder,
+            are_dead_letters_due=bool(dead_letters) and not is_wanted,
         )
 
     def _target(self, queue, is_wanted):
