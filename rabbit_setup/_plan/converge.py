@@ -177,9 +177,8 @@ def _left_traced(vhost: Key) -> Diagnostic:
         f"A replacement has left the vhost {quoted(vhost.name)} traced, "
         "and may collect copies of its messages."
     )
-    return diagnose(
-        "left-traced", None, message, "Unless an apply is running, apply again.", severity="warning"
-    )
+    cure = "An apply that runs to its end stops that."
+    return diagnose("left-traced", None, message, cure, severity="warning")
 
 
 def _nothing_declared(declared: Declared) -> Iterable[Diagnostic]:
