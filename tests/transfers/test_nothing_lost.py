@@ -6,6 +6,7 @@ import time
 import pika
 import pytest
 
+from rabbit_setup._management.counts import is_polled
 from rabbit_setup._sandbox.sandbox import Sandbox
 from tests.support.brokers import RealBroker, eventually
 from tests.support.dying import applying
@@ -106,6 +107,20 @@ def test_a_replacement_is_a_hazard_where_no_counter_would_show_a_worker_that_pol
         text = write(project, arguments={**ttl, "x-team": "a"}).refused(*MOVE)
 
     assert ("--allow loses-messages" in text, "a worker may poll it" in text) == (True, True), text
+
+
+@pytest.mark.long
+def test_a_rename_leaves_a_backlog_under_a_ttl_to_the_worker_that_polls_it(project):
+    write(project, "a", arguments={"x-message-ttl": 600_000}).apply()
+    preload(project, "x", "k", 500)
+
+    with PollingConsumer(project, "a", 0.1):
+        eventually(
+            lambda: is_polled(project.broker.get("queues", project.vhost, "a").get("message_stats", {}))
+        )
+        write(project, "b", renamed_from="a").apply(*MOVE)
+
+    assert (project.ready("a") > 0, project.ready("b"), fed_by_x(project)) == (True, 0, {"b"})
 
 
 def test_a_queue_stays_if_a_dead_letter_falls_due_after_the_plan(project):

@@ -95,7 +95,10 @@ class PairWorld:
         # A quorum queue counts us among its consumers while we hold its messages.
         consumers = self._old_consumers if carrier.tap else consumers
         self._old_consumers = consumers
-        self.left_to_consumer = ready if consumers and pair.is_left_to_consumers else 0
+        is_left = pair.is_left_to_consumers and (
+            consumers or (pair.may_have_workers and self._of_source.is_polled())
+        )
+        self.left_to_consumer = ready if is_left else 0
         try:
             target = Target(goal.queue, *sure_counts(self._to, pair.target.name))
         except NoSuchObjectError:

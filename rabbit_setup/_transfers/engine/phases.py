@@ -70,6 +70,8 @@ class Serving:
     portion: int = 1
     """Under a TTL, how many are given at once. It grows while they are taken promptly."""
     held_bytes: int | None = None
+    held: int = 0
+    """The number of messages that `held_bytes` is of."""
     is_full: bool = False
     least_left: int | None = None
     """The fewest messages that were still to be taken. A new low is progress."""
@@ -81,7 +83,7 @@ class Serving:
 
     def saw(self, facts: Facts, target: Target, drops: Drops) -> None:
         ttl = drops.ttl
-        if facts.lent and may_overflow(facts, target, drops):
+        if facts.lent and may_overflow(target, drops, self._likely_size(facts, target)):
             self.may_be_dropped = True
         if self.untaken_since is not None:
             waited = facts.now - self.untaken_since
@@ -92,16 +94,22 @@ class Serving:
                 self.portion = min(2 * self.portion, _LARGEST_PORTION) if is_prompt else 1
                 self.untaken_since = None
         if not target.ready:
-            self.held_bytes, self.is_full = 0, False
+            self.held_bytes, self.held, self.is_full = 0, 0, False
         elif self.held_bytes is None and facts.counters and facts.counters.ready >= target.ready:
             # Statistics that show fewer messages are older than some of them, and would show too much room.
-            self.held_bytes = facts.counters.size
+            self.held_bytes, self.held = facts.counters.size, facts.counters.ready
+
+    def _likely_size(self, facts: Facts, target: Target) -> float:
+        """Statistics may show a full queue too late, so we also take every message to be as large as ours."""
+        reckoned = target.ready * (self.held_bytes or 0) / max(self.held, 1)
+        return max(reckoned, (facts.counters and facts.counters.size) or 0)
 
     def gave(self, order: Carry, facts: Facts, carried: Carried) -> None:
         self.rounds += not facts.backlog
         self.is_full = carried.is_cut_short
         if self.held_bytes is not None:
             self.held_bytes += carried.size
+            self.held += carried.messages
         if order.most >= facts.waiting and not carried.is_cut_short:
             self.swept_at = facts.now
         if order.lends and carried.messages and self.untaken_since is None:
@@ -114,11 +122,10 @@ class Serving:
             self.trial = replace(self.trial, has_only_copies=False)
 
 
-def may_overflow(facts: Facts, target: Target, drops: Drops) -> bool:
+def may_overflow(target: Target, drops: Drops, size: float) -> bool:
     """We fill only half of a limit. If others fill the rest, they push our copies out."""
     if not drops.pushes_out or target.ready <= 1:
         return False
-    size = (facts.counters and facts.counters.size) or 0
     is_too_long = drops.length is not None and target.ready >= drops.length
     return is_too_long or (drops.size is not None and size > 0.75 * drops.size)
 

@@ -101,7 +101,8 @@ def may_have_originals(turn: Turn) -> bool:
 
 def must_try_copies_first(turn: Turn) -> bool:
     """Copies that consumers fail on block them, and the live messages behind those would be dropped."""
-    return bool(turn.facts.waiting) and not (may_have_originals(turn) or turn.permit.may_lose)
+    has_copies = bool(turn.facts.waiting or turn.serving.trial)
+    return has_copies and not (may_have_originals(turn) or turn.permit.may_lose)
 
 
 def do_copies_fail(turn: Turn) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from rabbit_setup._transfers.engine.facts import STATISTICS_SECONDS, Counters
 
 LONGEST_TRIAL_SECONDS = 2 * STATISTICS_SECONDS
+_FAILING_SECONDS = 3
+"""How long a worker may take to fail on a copy, and to be given it again."""
 _ENOUGH_HANDLED = 3
 _FEW_REDELIVERIES = 2
 _MANY_REDELIVERIES = 10
@@ -31,7 +33,7 @@ class Trial:
     def shows_success(self, counters: Counters, now: float, lent: int) -> bool:
         """Given that it shows no failure."""
         acknowledged, redelivered = self._counted(counters)
-        is_about_copies = self.has_only_copies or now - self.since >= STATISTICS_SECONDS
+        is_about_copies = self.has_only_copies or now - self.since >= STATISTICS_SECONDS + _FAILING_SECONDS
         is_clean = is_about_copies and acknowledged >= max(min(lent, _ENOUGH_HANDLED), 1) and not redelivered
         return is_clean or self._is_over(now)
 

@@ -3,6 +3,7 @@
 from rabbit_setup._routing.limits import tightened
 from rabbit_setup._transfers.engine.actions import Carry, Do
 from tests.transfers.simulation.applying import settings
+from tests.transfers.simulation.worlds import BINDS_WITH_A_BACKLOG
 
 _BY_NAME = ("name", "dead letter")
 _LIMITS = ("max-length", "max-length-bytes", "message-ttl", "refused")
@@ -83,6 +84,8 @@ def _harmed_by_failing_workers(story, drop):
 def _was_bound_untried(story, time):
     began = max(start for start, _ in story.spans if start <= time)
     for at, what in story.broker.log:
+        if at >= began and what[-1] == BINDS_WITH_A_BACKLOG:
+            return False
         if at >= began and (what[-1] is Do.BIND or isinstance(what[-1], Carry)):
             return what[-1] is Do.BIND or what[1] == "bound"
     return False
@@ -100,6 +103,18 @@ def _unguarded_between_runs(story, drop):
     return is_between and story.scenario.way in _BY_NAME and not needs_catch
 
 
+def _committed_as_the_run_was_killed(story, drop):
+    """A transaction can commit between our last look and the delete. Then only the run has its message."""
+    is_killed_then = any(
+        outcome == "killed" and 0 <= end - drop.time < 0.1
+        for outcome, (_, end) in zip(story.outcomes, story.spans, strict=True)
+    )
+    has_just_come = drop.time - story.broker.confirmed[drop.message.number] < 0.1
+    return (
+        story.scenario.way == "transaction" and drop.cause == "deleted" and is_killed_then and has_just_come
+    )
+
+
 _EXCUSES = (
     _would_drop_anyway,
     _filled_later_by_a_hidden_publisher,
@@ -107,4 +122,5 @@ _EXCUSES = (
     _filled_with_nobody_in_sight,
     _harmed_by_failing_workers,
     _unguarded_between_runs,
+    _committed_as_the_run_was_killed,
 )

@@ -80,7 +80,9 @@ def test_copies_are_not_tried_on_our_own_tap():
     assert not any(isinstance(step, Carry) for step in steps[: steps.index(Do.UNTAP)])
 
 
-@pytest.mark.parametrize("seed", [30431, 30960, 34788, 41975, 47822, 69158])
+@pytest.mark.parametrize(
+    "seed", [5445, 30431, 30960, 34788, 41975, 47822, 69158, 78145, 101858, 125260, 136446, 136956]
+)
 def test_rare_stories_end_well(seed):
     assert simulate(seed).outcomes[-1] in ("done", "rolled back")
 
@@ -127,6 +129,7 @@ _RULES = [
     ("safety.needs_trial", always(False), 10),
     ("safety.may_have_originals", always(True), 10),
     ("safety.must_try_copies_first", always(False), 49708),
+    ("trial._FAILING_SECONDS", 0, 134020),
     ("trial.Trial.shows_failure", always(False), 10),
     ("safety.is_blind_to_failures", always(False), 3708),
     ("safety.seconds_in_flight", always(0), 18),

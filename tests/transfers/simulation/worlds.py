@@ -16,6 +16,8 @@ from rabbit_setup._transfers.engine.facts import (
 from tests.transfers.simulation.broker import Hand
 from tests.transfers.simulation.scenarios import definition
 
+BINDS_WITH_A_BACKLOG = "binds although messages wait"
+
 
 class KilledError(Exception):
     """The run ends here and now."""
@@ -84,6 +86,8 @@ class _World:
         self.run, self.broker, self.step = run, run.broker, run.step
 
     def act(self, action, goal):
+        if action is Do.BIND and self._has_waiting():
+            self.broker.say(goal.name, BINDS_WITH_A_BACKLOG)
         self.broker.say(goal.name, "bound" if self.broker.keys_of(goal.name) else "unbound", action)
         self.step(action)
         result = self._carry(action) if isinstance(action, Carry) else self._do(action, goal)
@@ -116,6 +120,9 @@ class ReplaceWorld(_World):
         for holder in (self.out, *self.back.values()):
             holder.close()
         self._close_tap()
+
+    def _has_waiting(self):
+        return any(self.waiting.values())
 
     def _close_tap(self):
         if self.tap:
@@ -306,9 +313,13 @@ class PairWorld(_World):
         super().__init__(run)
         self.source, self.target, self.carrier = source, target, _Carrier(self, source)
         self.unmoved = len(self.broker.keys_of(source)) if moves_bindings else 0
+        self.arriving = 0
 
     def close(self):
         self.carrier.close()
+
+    def _has_waiting(self):
+        return self.arriving > 0
 
     def observe(self, goal):
         broker, carrier = self.broker, self.carrier
@@ -318,9 +329,11 @@ class PairWorld(_World):
         if not target:
             return Facts(broker.now, lent=carrier.lent)
         ready, consumers = (len(source.ready), source.consumers) if source else (0, 0)
-        is_left_to_consumer = consumers and is_left_to_consumers(
+        is_polled = source and source.statistics and source.statistics.is_polled
+        is_left_to_consumer = (consumers or is_polled) and is_left_to_consumers(
             {k.removeprefix("x-"): v for k, v in source.arguments.items()}
         )
+        self.arriving = 0 if is_left_to_consumer else ready
         is_read = source and (goal.drops.unattended or goal.drops.size is not None)
         row = source.statistics if is_read else None
         counters = _counters(target) if goal.drops.is_possible and self.run.has_counters else None
@@ -332,7 +345,7 @@ class PairWorld(_World):
             broker.now,
             target=Target(goal.queue, len(target.ready), target.consumers),
             counters=counters,
-            arriving=0 if is_left_to_consumer else ready,
+            arriving=self.arriving,
             size=row.size if row and not carrier.moved else None,
             bindings_elsewhere=self.unmoved,
             old_consumers=consumers or bool(row and row.is_polled),
