@@ -14,7 +14,7 @@ VARIABLE = "variable"
 """The rule of a note about one that has."""
 
 _ANY = re.compile(
-    r"\$\$\{|\$\{[^{}]++\}|\$?\{\{(?:(?!\{\{|\}\}).)++\}\}|[{<]%(?:(?![{<]%|%[}>]).)++%[}>]"
+    r"\$\$\{|\$\{[^{}]++\}|\$?\{\{(?>(?:(?!\{\{|\}\}).)+)\}\}|[{<]%(?>(?:(?![{<]%|%[}>]).)+)%[}>]"
     r"|\$\([A-Za-z_][\w.]{0,200}\)|#\{[A-Za-z_][\w.]{0,200}\}#?"
     # Without brackets, only capitals tell one from a password or a pattern. $SYS is a topic of MQTT.
     r"|(?<![^\s:/@._-])\$(?!SYS\b)[A-Z][A-Z0-9_]{1,200}(?![^\s:/@.-])|\A__[A-Z][A-Z0-9_]{0,200}__\Z",

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # A class with its namespace, and then its message, as .NET and Java print an exception.
 _THROWN = re.compile(
-    r"(?:^|: |---> )([A-Za-z_][\w$+`]*+(?:\.[\w$+`]++)++)(?=: ?([^\r\n]{0,1000})|\r?$)", re.MULTILINE
+    r"(?:^|: |---> )([A-Za-z_][\w$+`]*+(?>(?:\.[\w$+`]++)+))(?=: ?([^\r\n]{0,1000})|\r?$)", re.MULTILINE
 )
 _WRAPPERS = (".AggregateException", ".ListenerExecutionFailedException", ".TargetInvocationException")
 

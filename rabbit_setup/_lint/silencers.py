@@ -13,7 +13,9 @@ LOADING_WARNINGS = ("ambiguous-value", "empty-file", "empty-policy", "unroutable
 _HERE, _EVERYWHERE = "ignore", "ignore-everywhere"
 
 _DIRECTIVE = re.compile(r"#\s*rabbit[-_]setup\s*:(?P<words>.*)", re.IGNORECASE)
-_QUOTED_OR_COMMENT = re.compile(r"""(?<![^\s\[{,])(?:"(?:\\.|[^"\\])*+"|'[^']*+')|(?<!\S)(?P<comment>#.*)""")
+_QUOTED_OR_COMMENT = re.compile(
+    r"""(?<![^\s\[{,])(?:"(?>(?:\\.|[^"\\]++)*)"|'[^']*+')|(?<!\S)(?P<comment>#.*)"""
+)
 
 
 class Silencers:

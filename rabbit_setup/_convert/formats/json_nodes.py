@@ -26,8 +26,8 @@ from rabbit_setup._model.errors import TopologyError
 from rabbit_setup._model.located import LocatedList, LocatedMap, Span
 from rabbit_setup._model.topology import Source
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]]|[^\s,:{}\[\]]+')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_TOKEN = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"|[{}\[\]]|[^\s,:{}\[\]]+')
+_STRING = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"?')
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SYNTAX = "json-syntax"
