@@ -1,5 +1,6 @@
 """Single blocking requests. Each has its own channel, so a refusal disturbs nothing else."""
 
+from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -42,6 +43,19 @@ def is_stream(connection: Connection, queue: str) -> bool:
 def check_exchange(connection: Connection, exchange: str) -> None:
     """Raises NoSuchObjectError, or AccessRefusedError where the broker will not say."""
     _call(connection, "exchange_declare", exchange=exchange, passive=True)
+
+
+def request_binding(channel: Channel, binding: Mapping[str, Any]) -> Future[Any]:
+    """`binding` has the keys of the management API."""
+    kind, source, destination = binding["destination_type"], binding["source"], binding["destination"]
+    ends = (
+        {"exchange": source, "queue": destination}
+        if kind == "queue"
+        else {"source": source, "destination": destination}
+    )
+    return channel.request(
+        f"{kind}_bind", **ends, routing_key=binding["routing_key"], arguments=binding["arguments"]
+    )
 
 
 def rehearse_bind(connection: Connection, source: str, absent: str, routing_key: str) -> None:

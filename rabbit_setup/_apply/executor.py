@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from rabbit_setup._apply.bulk import import_creates
+from rabbit_setup._apply.bulk import create_in_bulk
 from rabbit_setup._apply.cleanup import clean_up, remove_stale_marks
 from rabbit_setup._apply.hash_bindings import refill_slot
 from rabbit_setup._apply.readback import discrepancies
@@ -100,7 +100,7 @@ class Executor:
         if stage.phase is Phase.SLOTS:
             return self._run_lanes(stage, self._refill_slot, 1)
         if stage.phase is not Phase.LADDER_SWITCHES:
-            import_creates(self._client, self._transition.snapshot.cluster, stage.steps, self._journal)
+            create_in_bulk(self._session, stage.steps, self._journal)
         return self._run_lanes(stage, self._make)
 
     def _run_lanes(

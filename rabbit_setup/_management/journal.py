@@ -78,18 +78,11 @@ def _bind_over_amqp(session: Session, binding: Resource) -> None:
     """It fails as a request to the management API would."""
     from rabbit_setup._amqp.channel import Channel
     from rabbit_setup._amqp.errors import DeniedError, NoSuchObjectError
+    from rabbit_setup._amqp.requests import request_binding
 
-    kind, source, destination = binding["destination_type"], binding["source"], binding["destination"]
-    ends = (
-        {"exchange": source, "queue": destination}
-        if kind == "queue"
-        else {"source": source, "destination": destination}
-    )
     try:
         with Channel(session.amqp(binding.key.vhost)) as channel:
-            channel.call(
-                f"{kind}_bind", **ends, routing_key=binding["routing_key"], arguments=binding["arguments"]
-            )
+            channel.connection.wait(request_binding(channel, binding.attributes))
     except DeniedError as error:
         raise (NotFoundError if isinstance(error, NoSuchObjectError) else RejectedError)(str(error)) from None
 
