@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 
 from rabbit_setup._generated.ladder import wait_queues_among
-from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.client import in_background, in_parallel
 from rabbit_setup._management.clients import read_clients, uncounted_protocols
 from rabbit_setup._management.counts import VhostQueues, sum_if_known
 from rabbit_setup._management.reader import list_vhosts
@@ -87,6 +88,8 @@ def list_queues(session: Session, vhosts: Collection[str]) -> dict[str, VhostQue
 
 
 def read_status(sessions: Mapping[str, Session], declared: Declared) -> list[VhostStatus]:
+    # It loads while the broker lists the queues, and not once they are to be counted.
+    import_module("rabbit_setup._amqp.counts")
     queues = own_queues(declared)
     listings = {
         name: session.finish(list_queues, {key.name for key in queues if key.connection == name})
@@ -118,6 +121,7 @@ def _without_zero_rates(counts: Counts, why: str) -> Counts:
 def _read_vhost(
     session: Session, declared: Declared, vhost: Key, queues: list[Key], listing: VhostQueues
 ) -> VhostStatus:
+    renaming = in_background(lambda: unfinished_renames(session, vhost, listing))
     # The broker's names, since a wait queue that the files have retired may still hold messages.
     waits = wait_queues_among(listing.names)
     ladders = {key.name: declared.ladders[key] for key in queues if key in declared.ladders}
@@ -133,7 +137,7 @@ def _read_vhost(
         counts = {name: _without_zero_rates(own, why) for name, own in counts.items()}
     for name in filter(listing.is_too_new_for_rates, counts):
         counts[name] = _without_zero_rates(counts[name], "it is too new to have rates")
-    renames = unfinished_renames(session, vhost, listing)
+    renames = renaming.result()
     session.close_amqp(vhost.name)
 
     def status(key: Key) -> QueueStatus:

@@ -31,8 +31,8 @@ class Converge(Intent):
     prune: bool = False
     sandbox_ports: frozenset[int] | None = None
     """The AMQP ports, if the broker is the sandbox."""
-    leaderless: Callable[[Sequence[Key]], Sequence[Key]] = lambda _: ()
-    """Asks the broker which of these quorum queues have no leader."""
+    leaderless: Callable[[], Sequence[Key]] = lambda: ()
+    """Waits for the broker to say which of `needing_a_leader` have none."""
 
     def compare(self, snapshot: Snapshot) -> Comparison:
         comparison = self.differences(snapshot)
@@ -101,7 +101,7 @@ class Converge(Intent):
                 *_classic_by_default(steps, declared),
                 *_not_crash_safe(declared, live),
                 *_nothing_declared(declared),
-                *_without_leader(declared, snapshot, self.leaderless),
+                *_without_leader(self.leaderless()),
             ],
         )
         for step in changes:
@@ -243,14 +243,15 @@ def _is_inside(uri: str | None, ports: frozenset[int]) -> bool:
     return (host, port) == (None, None) or (host in ("127.0.0.1", "localhost") and port in ports)
 
 
-def _without_leader(
-    declared: Declared, snapshot: Snapshot, ask: Callable[[Sequence[Key]], Sequence[Key]]
-) -> list[Diagnostic]:
-    queues = [
+def needing_a_leader(declared: Declared, snapshot: Snapshot) -> list[Key]:
+    return [
         key
         for key, live in snapshot.resources.items()
         if is_quorum(live) and key in declared.resources and key not in snapshot.replacements
     ]
+
+
+def _without_leader(queues: Sequence[Key]) -> list[Diagnostic]:
     cure = (
         "Bring its nodes back. If one was lost while the queue was being declared, it never gets a leader: "
         "destroy it with --only, and apply again."
@@ -258,5 +259,5 @@ def _without_leader(
     message = "The quorum queue {} has no leader, and takes no message."
     return [
         diagnose("queue-without-leader", None, message.format(key.address()), cure, severity="warning")
-        for key in ask(queues)
+        for key in queues
     ]

@@ -10,7 +10,7 @@ from rabbit_setup._model.diagnostic import Diagnostic
 from rabbit_setup._model.plan import Changeset, Drift, Unseen
 from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.topology import Declared
-from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.converge import Converge, needing_a_leader
 from rabbit_setup._plan.effects import outdated_copies
 from rabbit_setup._plan.intent import Comparison
 from rabbit_setup._plan.planner import ClusterPlan, plan_cluster
@@ -62,9 +62,9 @@ def _check_cluster(
         root_scope=declared.root_scope.also_ignoring({"vhosts": closed}),
     )
     snapshot = session.snapshot(vhosts.difference(closed))
-    plan = plan_cluster(
-        _OnlyLook(declared, sandbox_ports=sandbox_ports, leaderless=session.leaderless), snapshot, None
-    )
+    leaderless = session.leaderless(needing_a_leader(declared, snapshot))
+    looking = _OnlyLook(declared, sandbox_ports=sandbox_ports, leaderless=lambda: leaderless)
+    plan = plan_cluster(looking, snapshot, None)
     found = strays(declared, plan.transition, plan.comparison.unmanaged)
     sections = tuple(kind.section for kind in KINDS.values() if kind.name in snapshot.unread)
     unseen = Unseen(session.connection, snapshot.cluster.login, sections, tuple(closed))

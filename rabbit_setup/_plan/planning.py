@@ -7,7 +7,7 @@ from functools import partial
 
 from rabbit_setup._files.allowance import uses_beyond
 from rabbit_setup._lint.rules import all_rules
-from rabbit_setup._management.client import in_parallel
+from rabbit_setup._management.client import in_background, in_parallel
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import RefusedError
 from rabbit_setup._model.plan import Changeset, Progress, no_progress
@@ -16,8 +16,9 @@ from rabbit_setup._model.snapshot import Snapshot
 from rabbit_setup._model.text import quoted
 from rabbit_setup._model.topology import Declared
 from rabbit_setup._plan.broker_facts import BrokerFacts
-from rabbit_setup._plan.converge import Converge
+from rabbit_setup._plan.converge import Converge, needing_a_leader
 from rabbit_setup._plan.destroy import Destroy, declared_at
+from rabbit_setup._plan.intent import Intent
 from rabbit_setup._plan.planner import ClusterPlan, changeset_of, plan_cluster
 from rabbit_setup._plan.stamps import stamp_of_files
 from rabbit_setup._plan.undeclared import pruned_vhosts
@@ -97,11 +98,11 @@ def _plan_one(
     snapshot = session.snapshot(vhosts)
     if goal.prune and (doomed := pruned_vhosts(declared, snapshot.resources)):
         snapshot = session.snapshot(vhosts | {key.name for key in doomed})
-    intent = (
-        Destroy(declared, only)
-        if goal.destroy
-        else Converge(declared, goal.prune, goal.sandbox_ports, session.leaderless)
-    )
+    if goal.destroy:
+        intent: Intent = Destroy(declared, only)
+    else:
+        leaderless = in_background(partial(session.leaderless, needing_a_leader(declared, snapshot)))
+        intent = Converge(declared, goal.prune, goal.sandbox_ports, leaderless.result)
     try:
         return plan_cluster(
             intent, snapshot, BrokerFacts(session, lambda label: progress(label, 0, 0)), goal.scope
