@@ -81,7 +81,7 @@ class VhostQueues:
             # A holding queue is often too young to have statistics, and a move looks again before it acts.
             purpose = "display" if name.startswith(MOVE_PREFIX) else self._purpose
             counts = combined(row, answers.get(name), totals.get(name, {}), purpose, has_rates=has_rates)
-            found[name] = replace(counts, no_amqp=no_amqp)
+            found[name] = replace(counts, no_amqp=no_amqp) if no_amqp else counts
         return found
 
     def _list(self, query: str) -> dict[str, Row]:

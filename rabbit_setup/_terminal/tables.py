@@ -1,12 +1,9 @@
 """Rows of text as a table, for a terminal or for Markdown."""
 
 import re
-import sys
 from collections.abc import Collection, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from rabbit_setup._model.text import printable
 
@@ -15,14 +12,13 @@ Rows = Sequence[Sequence[str]]
 
 def text_table(rows: Rows, numeric: Collection[int]) -> str:
     """The first row is the heading. `numeric` are the columns that align right."""
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for index in range(len(rows[0])):
-        table.add_column(justify="right" if index in numeric else "left", no_wrap=True)
-    # Each column is one tall cell, which rich lays out much faster than thousands of rows.
-    table.add_row(*(Text("\n".join(map(printable, column))) for column in zip(*rows, strict=True)))
-    # Wide enough for any row: a name is never folded or cut.
-    lines = Console(width=sys.maxsize, force_terminal=False).render_lines(table, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+    columns = []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        cells = [(text, cell_len(text)) for text in map(printable, column)]
+        widest = max(width for _, width in cells)
+        pad = str.rjust if index in numeric else str.ljust
+        columns.append([pad(text, len(text) + widest - width) for text, width in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def markdown_table(rows: Rows, numeric: Collection[int]) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
@@ -56,8 +55,6 @@ def command(
             sessions = stack.enter_context(broker.sessions(declared.connections if declared else None))
         else:
             declared, sessions = stack.enter_context(broker.with_files(files, list_queues))
-        # The tables load while the broker answers.
-        import_module("rabbit_setup._monitoring.status_output")
         read = partial(_read, sessions, declared, files.vhost, clients)
         if watch:
             with suppress(KeyboardInterrupt):
