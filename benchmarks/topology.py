@@ -12,8 +12,9 @@ import json
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from http.client import RemoteDisconnected
 from statistics import median
 
 from common import COMMAND, call, measure, throwaway
@@ -83,8 +84,11 @@ def retry_estate(folder, vhost, queues):
 
 
 def import_into_new(node, vhost, definitions):
+    """In pieces, since the broker limits the size of a request."""
     call(node, "PUT", f"vhosts/{vhost}", {})
-    return call(node, "POST", "definitions", definitions)
+    for section, rows in definitions.items():
+        for start in range(0, len(rows), 2000):
+            call(node, "POST", "definitions", {section: rows[start : start + 2000]})
 
 
 def in_turns(rounds, *contenders):
@@ -111,7 +115,8 @@ def imported(node, vhost, definitions):
     import_into_new(node, vhost, definitions)
     time.sleep(STATISTICS_SECONDS)  # until then, the lists of queues are shorter than on a live broker
     yield
-    call(node, "DELETE", f"vhosts/{vhost}")
+    with suppress(RemoteDisconnected):  # after a minute the broker hangs up, and goes on deleting
+        call(node, "DELETE", f"vhosts/{vhost}")
 
 
 def lint(folder, _):

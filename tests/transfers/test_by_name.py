@@ -176,14 +176,26 @@ def test_a_trace_that_is_all_that_was_left_is_ended_by_the_next_apply(project):
     assert (vhost_row(broker, vhost)["tracing"], ours(project)) == (False, set())
 
 
+def publish_until_counted(project, queue):
+    """By name, until the plan knows. A busy broker's statistics can miss a lone publish."""
+    sent = []
+
+    def is_counted():
+        sent.append(b"m")
+        project.publish("", queue, [b"m"])
+        return "loses-messages" in project.run("plan").out
+
+    eventually(is_counted)
+    return sent
+
+
 def test_a_login_that_cannot_trace_is_told_only_where_something_publishes_by_name(project):
     project.write(queues={"q": {}, "other": {}}).apply()
     project.login("monitoring")
     project.write(queues={"q": {"arguments": {"x-team": "a"}}}).apply(*MOVE)
 
-    project.publish("", "other", [b"m"])
     project.write(queues={"q": {"arguments": {"x-team": "b"}}})
-    eventually(lambda: "loses-messages" in project.run("plan").out)
+    publish_until_counted(project, "other")
     assert "is no administrator; apply with one" in project.refused(*MOVE)
 
 
@@ -192,17 +204,16 @@ def test_a_topic_permission_on_the_firehose_is_known_beforehand(each_broker, mak
     login = project.login("administrator")
     closed = {"exchange": "amq.rabbitmq.trace", "write": "", "read": "^deliver"}
     each_broker.put("topic-permissions", project.vhost, login, body=closed)
-    project.publish("", "q", [b"m"])
 
     project.write(queues={"q": {"arguments": {"x-team": "a"}}})
-    eventually(lambda: "loses-messages" in project.run("plan").out)
+    sent = publish_until_counted(project, "q")
     assert 'does not cover the key "publish."' in project.refused(*MOVE)
     assert "is caught" not in project.apply(*MOVE, *allow("loses-messages")).text
 
     opened = {login: {"amq.rabbitmq.trace": {"write": "", "read": r"^publish\.$"}}}
     project.write(queues={"q": {"arguments": {"x-team": "b"}}}, topic_permissions=opened)
     assert "is caught" in project.apply(*MOVE, *allow("revokes-access")).text
-    assert project.bodies("q") == [b"m"]
+    assert project.bodies("q") == sent
 
 
 def test_a_topic_permission_that_refuses_a_binding_is_known_beforehand(project):
