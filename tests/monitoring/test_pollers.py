@@ -150,9 +150,9 @@ def test_what_the_broker_does_not_count_is_unknown(own_broker, make_project):
             ]
             assert (clients["pollers"], clients["connected"][0]["publish_rate"]) == (None, None)
             assert states(project) == states(project, "max_silence") == {"q": "UNKNOWN"}
-            report = audit(project)
-            assert "no-consumer" not in {finding["rule"] for finding in report["findings"]}
-            assert any('The backlog of "q"' in gap for gap in report["not_checked"])
+            # An audit goes by the statistics, which may be yet to show the message.
+            eventually(lambda: 'The backlog of "q"' in " ".join(audit(project)["not_checked"]), interval=1)
+            assert "no-consumer" not in {finding["rule"] for finding in audit(project)["findings"]}
         eventually(lambda: states(project) == {"q": "CRITICAL"}, interval=1)
     finally:
         own_broker.ctl("eval", switch.format("basic"))
