@@ -63,12 +63,15 @@ def _bind(session: Session, steps: Sequence[Step], journal: Journal) -> None:
     from rabbit_setup._amqp.channel import Channel
     from rabbit_setup._amqp.requests import request_binding
 
-    opening = in_background(lambda: session.open_amqp(steps[0].key.vhost, "bindings"))
+    vhost = steps[0].key.vhost
+    opening = in_background(lambda: session.open_amqp(vhost, "bindings"))
     try:
         # AMQP may be closed to this machine, and that must not cost a whole timeout.
         if not wait([opening], _CONNECT_SECONDS).done:
             raise BrokerError("AMQP is slow to answer.")
         connection = opening.result()
+        if not session.shares_a_probe(connection, vhost):
+            raise BrokerError("AMQP may lead to another cluster.")
         channels = [Channel(connection) for _ in range(_CHANNELS)]
         for channel in channels:
             connection.wait(channel.opened)
@@ -77,6 +80,11 @@ def _bind(session: Session, steps: Sequence[Step], journal: Journal) -> None:
         for step, reply in zip(steps, replies, strict=True):
             connection.wait(reply)
             journal.succeed(step.key)
+    except KeyboardInterrupt:
+        # A polite close would first make every binding that is still waiting.
+        if opening.done() and not opening.exception():
+            opening.result().abort("it was interrupted")
+        raise
     finally:
         opening.add_done_callback(_close)
 

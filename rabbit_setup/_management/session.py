@@ -186,7 +186,7 @@ class Session:
         connection = Connection(endpoint, name=f"rabbit-setup {purpose}", timeout=target.timeout)
         found = str(connection.server_properties.get("cluster_name"))
         # Unless a cluster has been given a name, each node reports its own.
-        if found != cluster.name and not self._shares_a_probe(connection, vhost):
+        if found != cluster.name and not self.shares_a_probe(connection, vhost):
             connection.close()
             raise BrokerError(
                 f"{endpoint} is the cluster {quoted(found)}, but {target.url} is {quoted(cluster.name)}. "
@@ -194,7 +194,8 @@ class Session:
             )
         return connection
 
-    def _shares_a_probe(self, connection: "Connection", vhost: str) -> bool:
+    def shares_a_probe(self, connection: "Connection", vhost: str) -> bool:
+        """Whether the connection is proven to lead to our cluster. Two clusters can have one name."""
         from rabbit_setup._amqp.requests import delete_queue, take_lock
 
         name = f"{MOVE_PREFIX}{secrets.token_hex(8)}.lock"

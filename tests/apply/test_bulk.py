@@ -1,8 +1,11 @@
 """Many objects are created together."""
 
 import socket
+from dataclasses import replace
 
 from rabbit_setup._apply import bulk
+from rabbit_setup._management.journal import Journal
+from rabbit_setup._management.session import Session
 from tests.support.proxy import Proxy
 
 
@@ -76,3 +79,39 @@ def test_many_bindings_need_few_channels(project):
     project.apply("--amqp-url", f"amqp://127.0.0.1:{project.broker.node.amqp_port}")
 
     assert bound_keys(project) == BOUND
+
+
+def test_no_binding_is_made_on_another_cluster_of_the_same_name(project, start_broker, monkeypatch):
+    other = start_broker("shared", "3.13")
+    other.put("vhosts", project.vhost)
+    other.put("exchanges", project.vhost, "x", body={"type": "topic"})
+    other.put("queues", project.vhost, "q", body={"durable": True})
+    # Other tests use these brokers, so neither is renamed.
+    read, name = Session.cluster.func, other.get("cluster-name")["name"]
+    monkeypatch.setattr(Session.cluster, "func", lambda session: replace(read(session), name=name))
+    monkeypatch.setattr(bulk, "_CONNECT_SECONDS", 60)
+    many_bindings(project)
+
+    project.apply("--amqp-url", other.node.amqp_url)
+
+    assert bound_keys(project) == BOUND
+    assert not other.get("exchanges", project.vhost, "x", "bindings", "source")
+    other.delete("vhosts", project.vhost)
+
+
+def test_an_interrupt_stops_the_bindings_that_are_waiting(project, monkeypatch):
+    succeed = Journal.succeed
+
+    def interrupt_at_a_binding(journal, key):
+        if key.kind == "binding":
+            raise KeyboardInterrupt
+        succeed(journal, key)
+
+    monkeypatch.setattr(Journal, "succeed", interrupt_at_a_binding)
+    monkeypatch.setattr(bulk, "_CONNECT_SECONDS", 60)
+    bindings = [{"exchange": "amq.direct", "routing_key": str(n)} for n in range(3000)]
+
+    result = project.write(queues={"q": {"bindings": bindings}}).run("apply", "--yes")
+
+    assert result.code == 3
+    assert 0 < len(project.bindings()) < len(bindings)
