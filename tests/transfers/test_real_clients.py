@@ -65,7 +65,7 @@ def test_a_running_celery_worker_gains_retry(project, tmp_path):
 
     def subscription():
         """The broker lists a consumer before its channel, and then leaves it out for a moment."""
-        rows = project.broker.get("consumers", project.vhost)
+        rows = [r for r in project.broker.get("consumers", project.vhost) if r["queue"]["name"] == "celery"]
         return [
             (row["consumer_tag"], name) for row in rows if (name := dict(row["channel_details"]).get("name"))
         ]
@@ -80,7 +80,7 @@ def test_a_running_celery_worker_gains_retry(project, tmp_path):
         client.send_task("note", ["rejected once", True])
 
         eventually(lambda: b"rejected once" in worker.handled())
-        assert set(before) <= set(eventually(subscription))  # it may have had more to make
+        assert eventually(subscription) == before
 
 
 def recipe(project, framework):
