@@ -142,6 +142,16 @@ def own_broker(start_broker):
     yield from _own(start_broker, "4.2")
 
 
+@pytest.fixture
+def uncounted(own_broker):
+    """`own_broker` with `rates_mode = none`."""
+    switch = "application:set_env(rabbitmq_management, rates_mode, {0}), "
+    switch += "application:set_env(rabbitmq_management_agent, rates_mode, {0})."
+    own_broker.ctl("eval", switch.format("none"))
+    yield own_broker
+    own_broker.ctl("eval", switch.format("basic"))
+
+
 @pytest.fixture(params=VERSIONS)
 def each_own_broker(request, start_broker):
     yield from _own(start_broker, request.param)

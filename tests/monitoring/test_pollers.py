@@ -126,33 +126,27 @@ def test_a_poller_that_pauses_is_still_there(broker, make_project):
         assert states(project) == {"q": "OK"}
 
 
-def test_what_the_broker_does_not_count_is_unknown(own_broker, make_project):
-    switch = "application:set_env(rabbitmq_management, rates_mode, {0}), "
-    switch += "application:set_env(rabbitmq_management_agent, rates_mode, {0})."
-    own_broker.ctl("eval", switch.format("none"))
-    try:
-        queues = "queues: {q: {type: classic, alerts: {min_consumers: 1, max_silence: 1s}}}"
-        project = make_project(own_broker, queues)
-        project.fill("q", [b""])
+def test_what_the_broker_does_not_count_is_unknown(uncounted, make_project):
+    queues = "queues: {q: {type: classic, alerts: {min_consumers: 1, max_silence: 1s}}}"
+    project = make_project(uncounted, queues)
+    project.fill("q", [b""])
 
-        def status():
-            found = project.cli("status --clients --format json").json()
-            return found["queues"][0]["unacknowledged"] == 0 and found["clients"][0]["connected"] and found
+    def status():
+        found = project.cli("status --clients --format json").json()
+        return found["queues"][0]["unacknowledged"] == 0 and found["clients"][0]["connected"] and found
 
-        with own_broker.channel(project.vhost):
-            found = eventually(status, interval=1)
-            (queue,), (clients,) = found["queues"], found["clients"]
-            assert [queue[name] for name in ("ready", "publish_rate", "deliver_rate", "polled")] == [
-                1,
-                None,
-                None,
-                None,
-            ]
-            assert (clients["pollers"], clients["connected"][0]["publish_rate"]) == (None, None)
-            assert states(project) == states(project, "max_silence") == {"q": "UNKNOWN"}
-            # An audit goes by the statistics, which may be yet to show the message.
-            eventually(lambda: 'The backlog of "q"' in " ".join(audit(project)["not_checked"]), interval=1)
-            assert "no-consumer" not in {finding["rule"] for finding in audit(project)["findings"]}
-        eventually(lambda: states(project) == {"q": "CRITICAL"}, interval=1)
-    finally:
-        own_broker.ctl("eval", switch.format("basic"))
+    with uncounted.channel(project.vhost):
+        found = eventually(status, interval=1)
+        (queue,), (clients,) = found["queues"], found["clients"]
+        assert [queue[name] for name in ("ready", "publish_rate", "deliver_rate", "polled")] == [
+            1,
+            None,
+            None,
+            None,
+        ]
+        assert (clients["pollers"], clients["connected"][0]["publish_rate"]) == (None, None)
+        assert states(project) == states(project, "max_silence") == {"q": "UNKNOWN"}
+        # An audit goes by the statistics, which may be yet to show the message.
+        eventually(lambda: 'The backlog of "q"' in " ".join(audit(project)["not_checked"]), interval=1)
+        assert "no-consumer" not in {finding["rule"] for finding in audit(project)["findings"]}
+    eventually(lambda: states(project) == {"q": "CRITICAL"}, interval=1)

@@ -74,15 +74,6 @@ def test_a_slow_deploy_leaves_the_old_consumers_at_work(project, setting):
     assert (fed_by_x(project), live.returned) == ({"b"}, 0)
 
 
-@pytest.fixture
-def uncounted(own_broker):
-    switch = "application:set_env(rabbitmq_management, rates_mode, {0}), "
-    switch += "application:set_env(rabbitmq_management_agent, rates_mode, {0})."
-    own_broker.ctl("eval", switch.format("none"))
-    yield own_broker
-    own_broker.ctl("eval", switch.format("basic"))
-
-
 def test_a_rename_waits_where_no_counter_would_show_a_worker_that_polls(uncounted, vhost, tmp_path):
     project, ttl = Project(tmp_path, uncounted, vhost), {"x-message-ttl": 600_000}
     write(project, "a", arguments=ttl).apply()
