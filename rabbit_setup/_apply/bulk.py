@@ -15,6 +15,7 @@ from rabbit_setup._management.client import in_background
 from rabbit_setup._management.journal import Journal
 from rabbit_setup._management.session import Session
 from rabbit_setup._model.errors import BrokerError
+from rabbit_setup._model.names import MAX_NAME_BYTES
 from rabbit_setup._model.plan import Step
 from rabbit_setup._model.resource import Attributes, Resource
 from rabbit_setup._model.version import Since
@@ -27,7 +28,6 @@ _BATCH = 500
 _WORTH_A_CONNECTION = 200
 _CHANNELS = 16
 _CONNECT_SECONDS = 1
-_SHORT_STRING_BYTES = 255
 
 
 def create_in_bulk(session: Session, steps: Sequence[Step], journal: Journal) -> None:
@@ -55,7 +55,7 @@ def _is_plain_binding(resource: Resource) -> bool:
     if resource.key.kind != BINDING.name or resource["arguments"]:
         return False
     texts = (resource[name] for name in ("source", "destination", "routing_key"))
-    return all(text.isprintable() and len(text.encode()) <= _SHORT_STRING_BYTES for text in texts)
+    return all(text.isprintable() and len(text.encode()) <= MAX_NAME_BYTES for text in texts)
 
 
 def _bind(session: Session, steps: Sequence[Step], journal: Journal) -> None:

@@ -32,6 +32,7 @@ class _Retired:
         self.parts = [
             self.live[key] for key in retired if key in known and busy.isdisjoint((key, known[key].owner))
         ]
+        self.unfed_queues = [p for p in self.parts if p.key.kind == "queue" and not self.is_fed(p.key)]
 
     def owned_by(self, kind: str) -> list[Resource]:
         return [part for part in self.parts if self.known[part.key].owner.kind == kind]
@@ -45,8 +46,7 @@ def clean_up(session: Session, keys: Collection[Key], edited: Collection[Key], j
     """`edited` are the owners that this run changed: messages may be on their way to their parts."""
     retired = _Retired(session.snapshot({key.vhost for key in keys}), keys, edited)
     # One proof for both kinds, since it may have to wait for the statistics.
-    unfed = [part.key for part in retired.parts if part.key.kind == "queue" and not retired.is_fed(part.key)]
-    counts = prove_empty(session, unfed, on_wait=journal.waiting)
+    counts = prove_empty(session, [queue.key for queue in retired.unfed_queues], on_wait=journal.waiting)
     empty = {key for key, held in counts.items() if held.is_proved_empty}
     _clean_up_chains(session, retired, empty, journal)
     _clean_up_ladders(session, retired, empty, journal)
@@ -75,7 +75,7 @@ def _remove_chain(session: Session, parts: list[Resource], journal: Journal) -> 
 
 def _clean_up_ladders(session: Session, retired: _Retired, empty: set[Key], journal: Journal) -> None:
     parts, known, live = retired.owned_by("queue"), retired.known, dict(retired.live)
-    unfed = [part for part in parts if part.key.kind == "queue" and not retired.is_fed(part.key)]
+    unfed = [queue for queue in retired.unfed_queues if known[queue.key].owner.kind == "queue"]
     for queue in unfed:
         if queue.key in empty:
             with suppress(RolledBackError):

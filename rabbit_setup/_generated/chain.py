@@ -147,6 +147,10 @@ def drop_binding(sink: str, exchange: Key, origin: Origin) -> Resource:
     return _when(sink, exchange.sibling("queue", names.unroutable), {"x-last-death-queue": names.due}, origin)
 
 
+def policy_key(dead_end: Key) -> Key:
+    return dead_end.sibling("policy", DELAY_POLICY_PREFIX + dead_end.name)
+
+
 def alternate_policy(exchange: Key, alternate: str, displaced: Resource | None, origin: Origin) -> Resource:
     """It outranks only the declared policy that it copies, so that it takes nothing from an exchange."""
     attributes = {
@@ -155,7 +159,7 @@ def alternate_policy(exchange: Key, alternate: str, displaced: Resource | None, 
         "priority": displaced["priority"] + 1 if displaced else LOWEST_PRIORITY - 1,
         "definition": {**carried_over(displaced), ALTERNATE: alternate},
     }
-    return Resource(exchange.sibling("policy", DELAY_POLICY_PREFIX + exchange.name), attributes, origin)
+    return Resource(policy_key(exchange), attributes, origin)
 
 
 def role_of(part: Resource, exchange: Key) -> Role:
@@ -236,7 +240,4 @@ def retired_parts(resources: Resources) -> set[Key]:
 
 def _covered_ends(router: Router, exchange: Key) -> set[Key]:
     """The dead ends that have a generated policy."""
-    onward = onward_exchanges(router, exchange)
-    return {
-        end for end in onward if end.sibling("policy", DELAY_POLICY_PREFIX + end.name) in router.resources
-    }
+    return {end for end in onward_exchanges(router, exchange) if policy_key(end) in router.resources}

@@ -5,7 +5,7 @@ They must find a way out of the new topology.
 
 from collections.abc import Collection, Iterable
 
-from rabbit_setup._generated.chain import alternate_policy, dead_ends, drop_binding, recognise
+from rabbit_setup._generated.chain import alternate_policy, dead_ends, drop_binding, policy_key, recognise
 from rabbit_setup._kinds.binding import destination_of, source_of
 from rabbit_setup._kinds.exchange import ALTERNATE
 from rabbit_setup._model.names import DELAY_POLICY_PREFIX, ChainNames
@@ -32,7 +32,7 @@ def ways_to_drain(wanted: Resources, snapshot: Snapshot, deleted: Collection[Key
     found: dict[Key, Resource] = {}
     for owner in sorted(owners & staying.keys()):
         for end in dead_ends(router, owner):
-            key = end.sibling("policy", DELAY_POLICY_PREFIX + end.name)
+            key = policy_key(end)
             policy = wanted.get(key) or found.get(key)
             # A new policy is ours to write only if the files declare both exchanges.
             cause = policy or (wanted.get(end) and wanted.get(owner))

@@ -50,7 +50,7 @@ def pruned_vhosts(declared: Declared, live: Resources) -> list[Key]:
 def sort_undeclared(declared: Declared, snapshot: Snapshot, *, prune: bool) -> Undeclared:
     live = snapshot.resources
     scopes = {**declared.scopes, **dict.fromkeys(pruned_vhosts(declared, live) if prune else (), _EVERYTHING)}
-    in_reach = partial(_in_reach, declared=declared, snapshot=snapshot, scopes=scopes)
+    in_reach = partial(_in_reach, declared, scopes, snapshot.cluster.login, _messengers_own(declared, live))
     undeclared = list(in_reach(r for key, r in live.items() if key not in declared.resources))
     if not undeclared:
         return Undeclared()
@@ -98,14 +98,17 @@ def _let_chains_drain(
 
 
 def _in_reach(
-    resources: Iterable[Resource], declared: Declared, snapshot: Snapshot, scopes: Mapping[Key, Scope]
+    declared: Declared,
+    scopes: Mapping[Key, Scope],
+    login: str,
+    of_messenger: Collection[Key],
+    resources: Iterable[Resource],
 ) -> Iterator[tuple[Resource, Scope]]:
     """Those that the files have a say in, each with the scope that judges it."""
-    of_messenger = _messengers_own(declared, snapshot.resources)
     for resource in resources:
         key, kind = resource.key, KINDS[resource.key.kind]
         scope = scopes.get(key.vhost_key) if kind.in_vhost else declared.root_scope
-        if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, snapshot.cluster.login):
+        if scope is None or kind.is_brokers_own(resource) or belongs_to_login(key, login):
             continue
         is_ours = kind.in_vhost or (kind.is_ownable and _is_owned(resource, None, scope))
         if is_ours and kind.subject(resource) not in of_messenger:

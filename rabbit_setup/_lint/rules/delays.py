@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from rabbit_setup._generated.chain import dead_ends
+from rabbit_setup._generated.chain import dead_ends, policy_key
 from rabbit_setup._kinds.exchange import DELAYED_MESSAGE
 from rabbit_setup._lint.context import Context, named
 from rabbit_setup._lint.registry import Finding, rule
 from rabbit_setup._model.diagnostic import Severity
-from rabbit_setup._model.names import DELAY_POLICY_PREFIX
 from rabbit_setup._model.text import quoted
 
 
@@ -16,10 +15,7 @@ def delays_can_block(context: Context) -> Iterator[Finding]:
     """A delayed message could reach no queue when it is due, and stay in the way of others."""
     for key in context.declared.chains:
         for end in filter(None, map(context.find, dead_ends(context.router, key))):
-            ours, rival = (
-                key.sibling("policy", DELAY_POLICY_PREFIX + end.key.name),
-                context.policies.winner(end),
-            )
+            ours, rival = policy_key(end.key), context.policies.winner(end)
             message = (
                 f"The {named(end)} has no alternate exchange, so a delayed message that it cannot route "
                 f"would hold up the others of {quoted(key.name)}."
